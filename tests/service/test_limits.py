@@ -153,19 +153,52 @@ def test_overload_is_shed_and_probes_answer(stocked):
 
 
 @pytest.mark.parametrize(
-    ("requests", "seconds", "shed"), [(200, 1.5, False), (20, 30, False), (200, 2.5, True)]
+    ("others", "seconds", "outcome"),
+    [(20, 30, "served at once"), (200, 1.5, "served afterwards"), (200, 2.5, "refused")],
 )
-def test_only_a_crowd_that_stays_is_shed(monkeypatch, requests, seconds, shed):
-    def refused(at, waited):
-        monkeypatch.setattr(pressure, "perf_counter", lambda: at)
-        with suppress(UnavailableError):
-            return bool(gate.check(at - waited))
-        return True
+def test_only_a_crowd_that_keeps_coming_is_refused(monkeypatch, others, seconds, outcome):
+    gate, clock = pressure.Pressure(), [100.0]
+    monkeypatch.setattr(pressure, "perf_counter", lambda: clock[0])
+    gate.enter(0, others)
 
-    gate = type(pressure.PRESSURE)()
-    gate.enter(0, requests)
-    assert any(refused(100 + at, 0.5) for at in np.arange(0, seconds, 0.05)) == shed
-    assert not refused(100 + seconds, 0.001)
-    assert not refused(110 + seconds, 0.5)
+    async def answer():
+        return "served at once" if clock[0] < 100 + seconds else "served afterwards"
+
+    async def ask(waited):
+        with suppress(UnavailableError):
+            return await gate.serve(0, clock[0] - waited, answer)
+        return "refused"
+
+    async def run():
+        late = []
+        for clock[0] in np.arange(100, 100 + seconds, 0.05):
+            late.append(asyncio.create_task(ask(0.5)))
+            await asyncio.sleep(0)
+            assert await ask(0.001) == "served at once"
+        clock[0] += 0.2
+        assert set(await asyncio.gather(*late)) == {outcome}
+        gate.leave(0, others)
+        clock[0] += 10
+        assert await ask(0.5) != "refused"
+        assert await ask(limits.WAIT_SECONDS + 1) == "refused"
+
+    asyncio.run(run())
+
+
+def test_a_burst_is_served_whole(server):
+    async def run():
+        connections = [await asyncio.open_connection("127.0.0.1", server.port) for _ in range(300)]
+        for seed, (_, writer) in enumerate(connections):
+            query = f"n=2000&summary=true&seed={seed}"
+            writer.write(f"GET {SCENARIOS}?{query} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+        lines = [await reader.readline() for reader, _ in connections]
+        for _, writer in connections:
+            writer.close()
+        return lines
+
+    assert set(asyncio.run(run())) == {b"HTTP/1.1 200 OK\r\n"}
+
+
+def test_bodies_in_the_server_at_once_are_limited():
     with pytest.raises(UnavailableError):
-        gate.enter(limits.BODY_BYTES_AT_ONCE + 1)
+        pressure.Pressure().enter(limits.BODY_BYTES_AT_ONCE + 1)

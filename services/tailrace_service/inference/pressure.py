@@ -1,28 +1,52 @@
 """Telling overload from a burst, and refusing work before it is begun.
 
-A burst drains, so its requests wait their turn. A crowd that has kept work waiting for seconds will
-not drain. From then on whatever has waited longer than a moment is refused, so that the rest is
-answered in time, until nothing has waited that long for a while.
+Both start alike: a crowd keeps work waiting. From then on a request that has waited longer than a
+moment is set aside, so that the others are answered in time. A burst stops coming, and what was set
+aside is then served. Overload keeps coming, and what was set aside is refused.
 """
 
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from time import perf_counter
+from typing import Any, TypeVar
 
 from tailrace_service import limits
 from tailrace_service.errors import UnavailableError
 
+T = TypeVar("T")
+
 _CROWD = 64
 _LATE_SECONDS = 0.1
-_BURST_SECONDS = 2.0
 _MOMENT_SECONDS = 0.025
+_BURST_SECONDS = 2.0
 _CALM_SECONDS = 1.0
-
 _BUSY = "the service is overloaded: try again"
 
 
-class _Pressure:
+class _SetAsideError(UnavailableError):
+    """Nothing of the work has been done, so it can be tried again."""
+
+
+class Pressure:
     def __init__(self) -> None:
-        self._requests = self._bytes = 0
-        self._late_since = self._late_until = self._shedding_until = 0.0
+        self._requests = self._bytes = self._aside = 0
+        self._first_set_aside = self._last_set_aside = 0.0
+        self._second_turns = asyncio.Semaphore(_CROWD // 2)
+        self._verdict: asyncio.Task[bool] | None = None
+
+    async def serve(
+        self, size: int, arrived: float, answer: Callable[..., Awaitable[T]], *arguments: Any
+    ) -> T:
+        """Answer a request whose body has `size` bytes, now or once a burst has passed."""
+        self.enter(size)
+        try:
+            self.check(arrived)
+            return await answer(*arguments)
+        except _SetAsideError:
+            return await self._serve_later(arrived, answer, arguments)
+        finally:
+            self.leave(size)
 
     def enter(self, size: int, requests: int = 1) -> None:
         """Count a request and the bytes of its body, until `leave`."""
@@ -44,16 +68,44 @@ class _Pressure:
         waited = now - queued
         if waited < _MOMENT_SECONDS:
             return
-        if now > self._shedding_until and waited < limits.WAIT_SECONDS:
-            if waited < _LATE_SECONDS or self._requests <= _CROWD:
+        if waited > limits.WAIT_SECONDS:
+            raise UnavailableError(_BUSY)
+        calm = now - self._last_set_aside
+        if calm > (_CALM_SECONDS if self._overloaded() else _LATE_SECONDS):
+            if waited < _LATE_SECONDS or self._requests - self._aside <= _CROWD:
                 return
-            if now > self._late_until:
-                self._late_since = now
-            self._late_until = now + _CALM_SECONDS
-            if now - self._late_since < _BURST_SECONDS:
-                return
-        self._shedding_until = now + _CALM_SECONDS
+            if calm > _CALM_SECONDS and not self._aside:
+                self._first_set_aside = now
+        self._last_set_aside = now
+        raise _SetAsideError(_BUSY)
+
+    def _overloaded(self) -> bool:
+        return self._last_set_aside - self._first_set_aside > _BURST_SECONDS
+
+    async def _serve_later(
+        self, arrived: float, answer: Callable[..., Awaitable[T]], arguments: tuple[Any, ...]
+    ) -> T:
+        self._aside += 1
+        try:
+            while not self._overloaded():
+                if self._verdict is None or self._verdict.done():
+                    self._verdict = asyncio.create_task(self._was_a_burst())
+                if await asyncio.shield(self._verdict):
+                    async with self._second_turns:
+                        if self._overloaded() or perf_counter() - arrived > limits.WAIT_SECONDS:
+                            break
+                        with suppress(_SetAsideError):
+                            return await answer(*arguments)
+        finally:
+            self._aside -= 1
         raise UnavailableError(_BUSY)
 
+    async def _was_a_burst(self) -> bool:
+        while not self._overloaded():
+            await asyncio.sleep(_MOMENT_SECONDS)
+            if perf_counter() - self._last_set_aside > _LATE_SECONDS:
+                return True
+        return False
 
-PRESSURE = _Pressure()
+
+PRESSURE = Pressure()

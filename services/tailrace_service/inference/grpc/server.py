@@ -117,12 +117,9 @@ def _handler(plane: Plane, method: MethodDescriptor, answer: Callable[..., Any])
 
     admit = plane.access.admit
 
-    async def respond(request: bytes, context: Any) -> bytes:
-        PRESSURE.enter(len(request))
-        try:
-            return (await answer(parse(request), context)).SerializeToString()
-        finally:
-            PRESSURE.leave(len(request))
+    async def respond(request: bytes, context: Any, started: float) -> bytes:
+        response = await PRESSURE.serve(len(request), started, answer, parse(request), context)
+        return response.SerializeToString()
 
     async def refuse(context: Any, error: Exception, started: float) -> NoReturn:
         code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), None)
@@ -139,7 +136,7 @@ def _handler(plane: Plane, method: MethodDescriptor, answer: Callable[..., Any])
         started = perf_counter()
         try:
             admit(headers_of(context), scope)
-            response = await respond(request, context)
+            response = await respond(request, context, started)
         except Exception as error:
             await refuse(context, error, started)
         record(started)
@@ -152,7 +149,7 @@ def _handler(plane: Plane, method: MethodDescriptor, answer: Callable[..., Any])
             while (request := await context.read()) is not grpc.aio.EOF:
                 started = perf_counter()
                 admit(headers, scope)
-                response = await respond(request, context)
+                response = await respond(request, context, started)
                 record(started)
                 await context.write(response)
         except grpc.aio.BaseError:

@@ -83,14 +83,8 @@ class App(FastAPI):
         self, route: HotRoute, parameters: tuple[str, ...], call: Call, arrived: float
     ) -> Reply:
         """A hot route's reply to a caller who has been let in."""
-        size = len(call.body)
         try:
-            PRESSURE.check(arrived)
-            PRESSURE.enter(size)
-            try:
-                reply = await route.handler(call, *parameters)
-            finally:
-                PRESSURE.leave(size)
+            reply = await PRESSURE.serve(len(call.body), arrived, route.handler, call, *parameters)
         except Exception as error:
             reply = problem_response(route.path, error)
         status = 200 if isinstance(reply, bytes) else reply.status_code
