@@ -9,7 +9,7 @@ from tailrace.bundle.encoder import Encoder
 from tailrace.bundle.field_details import Reference
 from tailrace.bundle.field_encoder import FieldEncoder
 from tailrace.bundle.grid import to_maps
-from tailrace.bundle.manifest import Column
+from tailrace.bundle.manifest import Column, sign_of
 from tailrace.bundle.severity import Severity
 from tailrace.evaluate import fields as scores
 from tailrace.evaluate.validation import Validation
@@ -38,7 +38,7 @@ class Judge:
     ) -> None:
         self.grid = targets.grid if isinstance(targets, FieldEncoder) else None
         self.severity = Severity.of(settings["severity"], targets.names, self.grid)
-        self.sign = 1 if settings["tail"] == "upper" else -1
+        self.sign = sign_of(settings["tail"])
         self._absolute, self._timed = settings["absolute"], timed
         self._inputs, self._targets = inputs, targets
 

@@ -18,6 +18,11 @@ Task = Literal["quantile", "anomaly", "scenario", "predict"]
 Tail = Literal["upper", "lower"]
 
 
+def sign_of(tail: str | None) -> int:
+    """What turns a tail into an upper one."""
+    return 1 if tail == "upper" else -1
+
+
 class Axis(Record):
     """One axis of a graph's input or output."""
 

@@ -8,7 +8,7 @@ import numpy as np
 from tailrace.bundle.conditional import ConditionalLaw, Parameters
 from tailrace.bundle.encoder import LARGEST, Encoder
 from tailrace.bundle.history import Windows
-from tailrace.bundle.manifest import Manifest
+from tailrace.bundle.manifest import Manifest, sign_of
 from tailrace.bundle.mixture import mix
 from tailrace.bundle.model import Model, check_enough
 from tailrace.bundle.quantile_query import QuantileQuery, check_level, check_probabilities
@@ -52,7 +52,7 @@ class QuantileModel(Model):
         self._target, self._facts = manifest.target, (facts := manifest.law)
         self._target_encoder = Encoder([manifest.target], any_gaps=True)
         self._law = ConditionalLaw(facts.knot_probabilities)
-        self._sign = 1 if manifest.settings["tail"] == "upper" else -1
+        self._sign = sign_of(manifest.settings["tail"])
         self._unconditional = Parameters(**{k: np.array([v]) for k, v in facts.baseline.items()})
         self._lowest, self._highest = np.array(facts.usual_range, dtype=np.float32)
         self._stand_ins = np.array(facts.stand_ins, dtype=np.float32)

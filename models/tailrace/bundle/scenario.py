@@ -11,7 +11,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from tailrace.bundle.encoder import Encoder
-from tailrace.bundle.manifest import Manifest, Note
+from tailrace.bundle.manifest import Manifest, Note, sign_of
 from tailrace.bundle.model import Model, check_enough
 from tailrace.bundle.runtime import Runtime
 from tailrace.bundle.scenario_details import ScenarioDetails
@@ -178,7 +178,7 @@ class ScenarioModel(Model):
             rarity = self._rarity(query.period, self._extremal_index(query), query.at)
         return query, Event(
             Severity.of(filled["severity"], self.encoder.names, self.manifest.grid),
-            1 if query.tail == "upper" else -1,
+            sign_of(query.tail),
             rarity,
             query.at,
             Conditions(query.given or {}, self.encoder.columns),

@@ -9,7 +9,7 @@ import numpy as np
 from tailrace.bundle import storm_validation
 from tailrace.bundle.field_encoder import FieldEncoder
 from tailrace.bundle.grid import cell_areas, to_xarray, with_rows_described
-from tailrace.bundle.manifest import Manifest
+from tailrace.bundle.manifest import Manifest, sign_of
 from tailrace.bundle.model import check_enough
 from tailrace.bundle.runtime import Runtime
 from tailrace.bundle.scenario import ScenarioModel, check_seed
@@ -36,7 +36,7 @@ class StormModel(ScenarioModel):
         assert manifest.storms is not None
         self.storms, self.grid = manifest.storms, self.encoder.grid
         self._areas, self._area_unit = cell_areas(self.grid)
-        self._sign = 1 if manifest.settings["tail"] == "upper" else -1
+        self._sign = sign_of(manifest.settings["tail"])
 
     def to_xarray(self, rows: Any, head: Mapping[str, Any] | None = None) -> "xr.Dataset":
         """The rows of `sample` as fields with coordinates, beside each one's peak, area and total.

@@ -8,6 +8,7 @@ import numpy as np
 from tailrace.bundle.field_details import Eta, Storms, Variogram
 from tailrace.bundle.field_encoder import FieldEncoder
 from tailrace.bundle.grid import positions
+from tailrace.bundle.manifest import sign_of
 from tailrace.bundle.severity import Severity
 from tailrace.data.fields import Fields
 from tailrace.errors import Notice
@@ -41,7 +42,7 @@ def judge(
     from tailrace.dependence.max_stable import chi_of_maxima, choose_pairs
     from tailrace.evaluate.calibration import count_check
 
-    sign, whole = 1 if settings["tail"] == "upper" else -1, encoder.filled(real)
+    sign, whole = sign_of(settings["tail"]), encoder.filled(real)
     # A reference from elsewhere is given because the record lacks extremes.
     may_be_low = eta is not None and eta.reference.kind != "training data"
     checks, rates = (

@@ -71,7 +71,7 @@ def prepare(data: Any, options: TaskOptions, needs: Needs, run: Run) -> Dataset:
     index = frame.index
     if (index.name in named or counts_time(index)) and index.name not in frame:
         frame = frame.assign(**{index.name: index})
-    _check_names(frame, named)
+    check_names(frame, named)
     _check_size(len(frame), needs)
 
     names = options.columns or _useful_names(frame, target_name, needs, run)
@@ -129,7 +129,7 @@ def _useful_names(frame: pd.DataFrame, target: str | None, needs: Needs, run: Ru
     return names
 
 
-def _check_names(frame: pd.DataFrame, named: list[str]) -> None:
+def check_names(frame: pd.DataFrame, named: list[str]) -> None:
     if frame.shape[1] > 10 * MOST_COLUMNS:
         raise InputError(f"the table has {frame.shape[1]:,} columns: is it transposed?")
     if frame.columns.has_duplicates:
@@ -139,14 +139,25 @@ def _check_names(frame: pd.DataFrame, named: list[str]) -> None:
         raise InputError(f"no column {listed(absent)}: the table has {listed(list(frame))}")
 
 
+def check_apart(columns: list[str], targets: list[str]) -> None:
+    if both := [name for name in targets if name in columns]:
+        raise InputError(f"the target {both[0]!r} cannot also be one of the columns")
+
+
+def check_target(target: Column, classes: bool = False) -> None:
+    if target.kind != "number" and not classes:
+        raise InputError(f"the target {target.name!r} must hold numbers, not text or categories")
+    if target.constant:
+        raise InputError(f"the target {target.name!r} is constant")
+
+
 def _check_size(rows: int, needs: Needs) -> None:
     if rows < needs.rows:
         raise InputError(f"training needs at least {needs.rows} usable rows, and there are {rows}")
 
 
 def _check_choice(names: list[str], target: str | None) -> None:
-    if target in names:
-        raise InputError(f"the target {target!r} cannot also be one of the columns")
+    check_apart(names, [] if target is None else [target])
     if len(set(names)) < len(names):
         raise InputError("columns: a name is given twice")
     if not names:
@@ -176,10 +187,7 @@ def _check_columns(columns: list[Column], needs: Needs, run: Run) -> None:
 
 
 def _as_target(target: Column, values: np.ndarray, needs: Needs) -> Column:
-    if target.kind != "number" and not needs.classes:
-        raise InputError(f"the target {target.name!r} must hold numbers, not text or categories")
-    if target.constant:
-        raise InputError(f"the target {target.name!r} is constant")
+    check_target(target, needs.classes)
     # Whole numbers that are finely spread, such as wages, are as good as continuous.
     coarse = target.integer and np.unique(values).size <= _MOST_COUNTS
     return target.model_copy(update={"integer": coarse})

@@ -8,6 +8,7 @@ import numpy as np
 
 from tailrace.bundle.encoder import Encoder
 from tailrace.bundle.field_encoder import FieldEncoder
+from tailrace.bundle.manifest import sign_of
 from tailrace.data.fields import as_fields, holds_fields, pick_field, variables
 from tailrace.data.frames import with_times
 from tailrace.data.series import Series, as_series, pick_column
@@ -62,7 +63,7 @@ def read_law(
     A generator gives its `events_per_extreme`, by which it turns periods into shares of rows. Its
     law then has the return levels of a fit, and a sample is fitted as `tailrace.fit` would.
     """
-    given, sign = options.reference, 1 if options.tail == "upper" else -1
+    given, sign = options.reference, sign_of(options.tail)
     generated, labelled = events_per_extreme is not None, own.values
     per_year = options.observations_per_year or per_year
     events_a_year = per_year and per_year * (events_per_extreme or 1)

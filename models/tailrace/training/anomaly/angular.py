@@ -19,12 +19,10 @@ _LEAST_WEIGHT = 1e-4
 
 
 class AngularDensity(nn.Module):
-    angles: Tensor
-
     def __init__(self, extremes: Extremes, bandwidth: float) -> None:
         super().__init__()
         self.extremes, self.bandwidth = extremes, bandwidth
-        self.register_buffer("angles", _angles(extremes.seen))
+        self.angles = nn.Buffer(_angles(extremes.seen))
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         sizes, radius, weight, blame = self.extremes(rows)

@@ -71,10 +71,6 @@ class Misfit(nn.Module):
 
 
 class Views(nn.Module):
-    nearest: Tensor
-    precision: Tensor
-    misfit_given_others: Tensor
-
     def __init__(self, rows: Tensor, reference_rows: int) -> None:
         super().__init__()
         self.compress = Compress(rows)
@@ -86,16 +82,16 @@ class Views(nn.Module):
         kept = without_spare_copies(compressed, _NEAREST, reference_rows)
         self.neighbours = Neighbours(compressed[kept], min(_NEIGHBOURS, len(kept) - 1))
         nearest = torch.arange(self.neighbours.count) < _NEAREST
-        self.register_buffer("nearest", nearest.float()[:, None])
+        self.nearest = nn.Buffer(nearest.float()[:, None])
 
         probed, found = kept[:_ROWS_PROBED], self.neighbours.of_reference(_ROWS_PROBED)
         self.misfit = Misfit(self.neighbours.count)
         misfits = self.misfit(*found).double()
         spread = misfits.T @ misfits / len(misfits)
         spread += (_MISFIT_RIDGE * spread.diagonal().mean() + 1e-9) * torch.eye(len(spread))
-        self.register_buffer("precision", spread.inverse().float())
+        self.precision = nn.Buffer(spread.inverse().float())
         # For the blame: how many standard deviations a value lies from what the others imply.
-        self.register_buffer("misfit_given_others", _given_others(self.precision))
+        self.misfit_given_others = nn.Buffer(_given_others(self.precision))
         weight = _given_others(self.relation.weight.T @ self.relation.weight)
         self.row_given_others = dense(weight, -rows[:MOST_ROWS].mean(dim=0) @ weight)
         self.typical = self._given(rows[probed], compressed[probed], *found)[0]
@@ -143,14 +139,11 @@ def _window_radius(ordered: np.ndarray, knots: np.ndarray) -> np.ndarray:
 
 
 class Judges(nn.Module):
-    floors: Tensor
-    far_out: Tensor
-
     def __init__(self, views: Views) -> None:
         super().__init__()
         self.views, degrees = views, torch.tensor(_DEGREES)
         means = (views.typical.abs() ** (1 / degrees)).mean(dim=0) + 1e-3
-        self.register_buffer("floors", (torch.tensor(_FLOORS) * means) ** degrees)
+        self.floors = nn.Buffer((torch.tensor(_FLOORS) * means) ** degrees)
         powers = (torch.tensor(_POWERS) / degrees).T
         typical = self._logs(views.typical) @ powers
         thresholds = typical.quantile(1 - _TAIL_SHARE, dim=0)
@@ -158,7 +151,7 @@ class Judges(nn.Module):
         self.judges = dense(powers / scales, -thresholds / scales - torch.tensor(_HANDICAPS))
         far_out = torch.zeros_like(powers)
         far_out[_SURPRISE] = _FAR_OUT / views.typical[:, _SURPRISE].max().clamp(25)
-        self.register_buffer("far_out", far_out)
+        self.far_out = nn.Buffer(far_out)
 
     def _logs(self, views: Tensor) -> Tensor:
         return torch.maximum(views, self.floors).log()

@@ -28,10 +28,6 @@ _LEAST_LARGE = math.log(2)
 
 
 class Faces(nn.Module):
-    faces: Tensor
-    widths: Tensor
-    log_masses: Tensor
-
     def __init__(self, extremes: Extremes, epsilon: float) -> None:
         super().__init__()
         self.extremes = extremes
@@ -42,9 +38,9 @@ class Faces(nn.Module):
         faces, self.counts = faces[order], counts[order]
         common = self.counts >= max(_FEWEST_ROWS_IN_GROUP, _LEAST_SHARE_OF_GROUP * counts.sum())
         self.groups = min(int((common & faces.any(dim=1)).sum()), _MOST_GROUPS)
-        self.register_buffer("faces", faces.T.contiguous())
-        self.register_buffer("widths", faces.sum(dim=1) + 1e-6)
-        self.register_buffer("log_masses", (self.counts / counts.sum()).log() - _SHARPNESS)
+        self.faces = nn.Buffer(faces.T.contiguous())
+        self.widths = nn.Buffer(faces.sum(dim=1) + 1e-6)
+        self.log_masses = nn.Buffer((self.counts / counts.sum()).log() - _SHARPNESS)
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         sizes, radius, weight, blame = self.extremes(rows)

@@ -25,17 +25,12 @@ _COVERS = 0.5
 
 
 class Machine(nn.Module):
-    vectors: Tensor
-    shapes: Tensor
-    shifts: Tensor
-    members: Tensor
-
     def __init__(self, vectors: Tensor, shapes: Tensor, scales: Tensor, members: Tensor) -> None:
         super().__init__()
-        self.register_buffer("vectors", vectors)
-        self.register_buffer("shapes", shapes[:, None])
-        self.register_buffer("shifts", (shapes * scales.log())[:, None])
-        self.register_buffer("members", members)
+        self.vectors = nn.Buffer(vectors)
+        self.shapes = nn.Buffer(shapes[:, None])
+        self.shifts = nn.Buffer((shapes * scales.log())[:, None])
+        self.members = nn.Buffer(members)
         self.squares = dense(-2 * vectors.T, vectors.square().sum(dim=1))
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -17,15 +17,13 @@ _FADE = math.log(10)
 class Extremes(nn.Module):
     """Works in logarithms: a `size` is the log of a value on the Pareto scale, less log 2."""
 
-    sides: Tensor
-
     def __init__(self, sample: Sample, options: ExtremeOptions) -> None:
         super().__init__()
         rows, sides = sample.rows[:MOST_ROWS], _SIDES[options.tail]
         self.margins = LaplaceMargins(rows)
         self.names = [f"{name} {side}" for side in sides for name in sample.names]
         unit = torch.eye(rows.shape[1])
-        self.register_buffer("sides", torch.cat([sign * unit for sign in sides.values()], dim=1))
+        self.sides = nn.Buffer(torch.cat([sign * unit for sign in sides.values()], dim=1))
         sizes = (self.margins(rows) @ self.sides).relu()
         count = min(len(rows) // 4, 3 * math.isqrt(len(rows)))
         radii, extreme = sizes.amax(dim=1).topk(count)

@@ -23,20 +23,12 @@ _STEPS, _REFIT_STEPS = 50, 5
 
 
 class MixtureDistance(nn.Module):
-    means: Tensor
-    precisions: Tensor
-    peaks: Tensor
-
     def __init__(self, mixture: GaussianMixture, ceiling: float) -> None:
         """Densities are taken relative to exp(`ceiling`), which is about the highest."""
         super().__init__()
-        arrays = {
-            "means": mixture.means_[:, None],
-            "precisions": mixture.precisions_,
-            "peaks": _log_peaks(mixture)[:, None, None] - ceiling,
-        }
-        for name, values in arrays.items():
-            self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
+        self.means = nn.Buffer(torch.tensor(mixture.means_[:, None]).float())
+        self.precisions = nn.Buffer(torch.tensor(mixture.precisions_).float())
+        self.peaks = nn.Buffer(torch.tensor(_log_peaks(mixture)[:, None, None] - ceiling).float())
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         offsets = rows - self.means

@@ -24,12 +24,10 @@ _FLATTEST = -0.01
 
 
 class DistanceTail(nn.Module):
-    breaks: Tensor
-
     def __init__(self, neighbours: Neighbours) -> None:
         super().__init__()
         self.neighbours = neighbours
-        self.register_buffer("breaks", _TIE_BREAK * torch.arange(1.0, neighbours.count + 1))
+        self.breaks = nn.Buffer(_TIE_BREAK * torch.arange(1.0, neighbours.count + 1))
         typical = self.statistics(neighbours.of_reference(_ROWS_PROBED)[1])
         middle, high = typical.quantile(torch.tensor([0.5, 0.99]), dim=0)
         spread = (high - middle).clamp(0.1)

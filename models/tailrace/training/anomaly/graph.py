@@ -24,14 +24,6 @@ class Inputs(nn.Module):
     A table of varying numbers adds no node to the graph.
     """
 
-    sources: Tensor
-    codes: Tensor
-    owners: Tensor
-    signs: Tensor
-    constant: Tensor
-    closed: Tensor
-    last_codes: Tensor
-
     def __init__(self, columns: Sequence[Column], rows: np.ndarray) -> None:
         super().__init__()
         numbers = [at for at, c in enumerate(columns) if not (c.categories or c.constant)]
@@ -40,20 +32,15 @@ class Inputs(nn.Module):
         self.plain = len(numbers) == len(columns)
         self.names = [columns[at].name for at in numbers]
         self.names += [f"{columns[at].name}={columns[at].categories[code]}" for at, code in coded]
-        sources = torch.tensor(numbers + [at for at, _ in coded])
-        buffers = {
-            "sources": sources,
-            "codes": torch.tensor([float(code) for _, code in coded]),
-            "owners": nn.functional.one_hot(sources, len(columns)).float(),
-            "signs": torch.tensor([float(not c.categories) for c in columns]),
-            "constant": torch.tensor([float(c.constant and not c.categories) for c in columns]),
-            "closed": torch.tensor(
-                [float(_is_closed(c, v)) for c, v in zip(columns, rows.T, strict=True)]
-            ),
-            "last_codes": torch.tensor([len(c.categories) - 1.0 for c in columns]),
-        }
-        for name, values in buffers.items():
-            self.register_buffer(name, values)
+        closed = [float(_is_closed(c, v)) for c, v in zip(columns, rows.T, strict=True)]
+        constant = [float(c.constant and not c.categories) for c in columns]
+        self.sources = nn.Buffer(torch.tensor(numbers + [at for at, _ in coded]))
+        self.codes = nn.Buffer(torch.tensor([float(code) for _, code in coded]))
+        self.owners = nn.Buffer(nn.functional.one_hot(self.sources, len(columns)).float())
+        self.signs = nn.Buffer(torch.tensor([float(not c.categories) for c in columns]))
+        self.constant = nn.Buffer(torch.tensor(constant))
+        self.closed = nn.Buffer(torch.tensor(closed))
+        self.last_codes = nn.Buffer(torch.tensor([len(c.categories) - 1.0 for c in columns]))
 
     def forward(self, rows: Tensor) -> Tensor:
         if self.plain:

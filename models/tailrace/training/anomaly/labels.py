@@ -15,7 +15,7 @@ from tailrace.errors import InputError
 from tailrace.evaluate.ordering import time_order
 from tailrace.training.anomaly.methods import AnomalyOptions, EvmOptions
 from tailrace.training.columns import MOST_CATEGORIES
-from tailrace.training.dataset import Dataset, Needs
+from tailrace.training.dataset import Dataset, Needs, check_apart, check_names
 from tailrace.training.dataset import prepare as prepare_table
 from tailrace.training.run import Run
 
@@ -45,10 +45,8 @@ def prepare(data: Any, options: AnomalyOptions, needs: Needs, run: Run) -> Label
             **vars(dataset), labels=none, ordinary_labels=[], anomalies=dataset.rows[:0]
         )
     frame = as_frame(data).rename(columns=str)
-    if target not in frame:
-        raise InputError(f"no column {target!r}: the table has {listed(list(frame))}")
-    if target in (options.columns or []):
-        raise InputError(f"the target {target!r} cannot also be one of the columns")
+    check_names(frame, [target])
+    check_apart(options.columns or [], [target])
     labels, frame = labels_in(frame[target]), frame.drop(columns=target)
     options = options.model_copy(update={"target": None})
     # All rows are checked first, so that messages count them as the user does.

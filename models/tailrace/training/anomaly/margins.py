@@ -47,12 +47,10 @@ def whitening(rows: Tensor) -> nn.Linear:
 class Compress(nn.Module):
     """Linear near a column's median and logarithmic far from it. Nothing passes about 60."""
 
-    knees: Tensor
-
     def __init__(self, rows: Tensor) -> None:
         super().__init__()
         scales = robust_scales(rows[:MOST_ROWS].numpy())
-        self.register_buffer("knees", torch.from_numpy(_KNEE * scales))
+        self.knees = nn.Buffer(torch.from_numpy(_KNEE * scales))
 
     def forward(self, rows: Tensor) -> Tensor:
         return rows.sign() * (rows.abs() / self.knees + 1).log()
@@ -65,9 +63,6 @@ Curve = Callable[[np.ndarray, np.ndarray], np.ndarray]
 class Cells(nn.Module):
     """Finds each value's cell in an even grid over its column. The outer cells have no end."""
 
-    stretch: Tensor
-    shift: Tensor
-
     def __init__(self, compressed: Tensor) -> None:
         super().__init__()
         self.ordered = np.sort(compressed[:MOST_ROWS].numpy().T.astype(np.float64), axis=1)
@@ -75,8 +70,8 @@ class Cells(nn.Module):
         # Three spare cells at each end, so that a curve's last slope is that beyond the data.
         steps = np.maximum(high - low, 0.1) / (_CELLS - 6)
         self.knots = low + steps * (np.arange(_CELLS + 1) - 3)
-        self.register_buffer("stretch", torch.tensor(1 / steps[:, 0]).float())
-        self.register_buffer("shift", torch.tensor(-self.knots[:, 0] / steps[:, 0]).float())
+        self.stretch = nn.Buffer(torch.tensor(1 / steps[:, 0]).float())
+        self.shift = nn.Buffer(torch.tensor(-self.knots[:, 0] / steps[:, 0]).float())
 
     def forward(self, compressed: Tensor) -> Tensor:
         return (compressed * self.stretch + self.shift).clamp(0.0, _CELLS - 1.0).long()
@@ -85,16 +80,13 @@ class Cells(nn.Module):
 class Curves(nn.Module):
     """One broken line per column, over its `Cells`."""
 
-    intercepts: Tensor
-    slopes: Tensor
-
     def __init__(self, cells: Cells, curve: Curve) -> None:
         super().__init__()
         values = np.array(list(map(curve, cells.ordered, cells.knots)))
         slopes = np.diff(values) / np.diff(cells.knots)
         intercepts = values[:, :-1] - slopes * cells.knots[:, :-1]
-        self.register_buffer("intercepts", torch.tensor(intercepts.T.copy()).float())
-        self.register_buffer("slopes", torch.tensor(slopes.T.copy()).float())
+        self.intercepts = nn.Buffer(torch.tensor(intercepts.T.copy()).float())
+        self.slopes = nn.Buffer(torch.tensor(slopes.T.copy()).float())
 
     def forward(self, compressed: Tensor, cells: Tensor) -> Tensor:
         return self.slopes.gather(0, cells) * compressed + self.intercepts.gather(0, cells)

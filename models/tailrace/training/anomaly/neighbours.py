@@ -14,11 +14,9 @@ _ROWS_PROBED = 64
 
 
 class Neighbours(nn.Module):
-    reference: Tensor
-
     def __init__(self, reference: Tensor, count: int) -> None:
         super().__init__()
-        self.register_buffer("reference", reference.clone())
+        self.reference = nn.Buffer(reference.clone())
         self.count = min(count, len(reference))
         self.rows_per_run = rows_per_run(len(reference))
         # 2 x.r - r.r orders the reference rows r as their distance from x does.

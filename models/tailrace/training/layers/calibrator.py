@@ -34,9 +34,6 @@ class Calibrator(nn.Module):
     rises for ever, also past the end point of a GPD with negative shape.
     """
 
-    starts: Tensor
-    lengths: Tensor
-
     def __init__(self, raw_scores: np.ndarray) -> None:
         """`raw_scores` come from rows that the scorer was not fitted to; higher is stranger."""
         super().__init__()
@@ -60,8 +57,8 @@ class Calibrator(nn.Module):
         lengths = np.diff(knots)
         slopes = np.diff(scores) / np.maximum(lengths, 1e-12)
         lengths[-1] = np.finfo(np.float32).max
-        self.register_buffer("starts", torch.from_numpy(knots[:-1].copy()))
-        self.register_buffer("lengths", torch.from_numpy(lengths))
+        self.starts = nn.Buffer(torch.from_numpy(knots[:-1].copy()))
+        self.lengths = nn.Buffer(torch.from_numpy(lengths))
         self.sum = dense(torch.tensor(slopes[:, None], dtype=torch.float32))
 
     def forward(self, raw_scores: Tensor) -> Tensor:

@@ -18,9 +18,6 @@ def look_up(table: Tensor, index: Tensor) -> Tensor:
 class Curve(nn.Module):
     """Interpolates `function` from `low` to `high`, and is constant beyond them."""
 
-    values: Tensor
-    rises: Tensor
-
     def __init__(
         self,
         function: Callable[[np.ndarray], np.ndarray],
@@ -30,8 +27,8 @@ class Curve(nn.Module):
     ) -> None:
         super().__init__()
         values = function(np.linspace(low, high, knots))
-        for name, table in (("values", values), ("rises", np.diff(values, append=values[-1]))):
-            self.register_buffer(name, torch.tensor(table, dtype=torch.float32))
+        self.values = nn.Buffer(torch.tensor(values).float())
+        self.rises = nn.Buffer(torch.tensor(np.diff(values, append=values[-1])).float())
         self.low, self.stretch, self.last = low, (knots - 1) / (high - low), knots - 1.0
 
     def forward(self, given: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ cells share as in a convolution, amplifies that pattern and adds a smooth surfac
 them. It has no parameter of its own for any fine cell, so it cannot raise a single one.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from scipy.spatial import KDTree
 from torch import Tensor, nn
 
 from tailrace.errors import InputError
-from tailrace.training.layers.networks import dense
+from tailrace.training.layers.networks import dense, random_layer, zero_layer
 from tailrace.training.layers.observable import Observable
 from tailrace.training.run import Run
 
@@ -46,10 +45,6 @@ def stencil_of(places: np.ndarray, offsets: list[tuple[int, int]]) -> tuple[np.n
 class Downscaling(nn.Module):
     """What all the networks of an ensemble share. `forward` runs one of them."""
 
-    stencil: Tensor
-    blend: Tensor
-    surfaces: Tensor
-
     def __init__(self, coarse: np.ndarray, fine: np.ndarray, run: Run) -> None:
         """From the places of the coarse and the fine cells."""
         super().__init__()
@@ -67,9 +62,9 @@ class Downscaling(nn.Module):
         blend /= blend.sum(axis=0)
         x, y = offsets.clip(-2, 2).transpose(2, 0, 1)
         surfaces = np.stack([blend, blend * x, blend * y, blend * (x * x + y * y - 0.5)], axis=1)
-        self.register_buffer("stencil", run.tensor(stencil.ravel()))
-        self.register_buffer("blend", run.tensor(blend))
-        self.register_buffer("surfaces", run.tensor(surfaces.reshape(-1, len(fine))))
+        self.stencil = nn.Buffer(run.tensor(stencil.ravel()))
+        self.blend = nn.Buffer(run.tensor(blend))
+        self.surfaces = nn.Buffer(run.tensor(surfaces.reshape(-1, len(fine))))
 
     def regress(
         self, coarse: Tensor, fine: Tensor, rows: tuple[np.ndarray, np.ndarray], run: Run
@@ -109,14 +104,11 @@ class Downscaling(nn.Module):
 class _Swell(nn.Module):
     """Raises a field, most where it is highest already, by an amount that follows its severity."""
 
-    starts: Tensor
-    widths: Tensor
-
     def __init__(self, observable: Observable, knots: Tensor) -> None:
         super().__init__()
         self.observable = observable
-        self.register_buffer("starts", knots[:-1].clone())
-        self.register_buffer("widths", knots.diff().clamp(min=1e-3))
+        self.starts = nn.Buffer(knots[:-1].clone())
+        self.widths = nn.Buffer(knots.diff().clamp(min=1e-3))
         self.rises = nn.Parameter(torch.zeros_like(self.starts))
         self.focus = nn.Parameter(knots.new_zeros(1))
 
@@ -136,13 +128,13 @@ class _Corrections(nn.Module):
 
     def __init__(self, cells: int, width: int, run: Run) -> None:
         super().__init__()
-        self.patch = dense(run.noise(len(_STENCIL), width) * 0.5 / math.sqrt(len(_STENCIL)))
+        self.patch = random_layer(len(_STENCIL), width, run, 0.5)
         self.whole = dense(run.noise(3, width) * 0.15, run.noise(width) * 0.3)
         self.place = nn.Parameter(run.tensor(np.zeros((cells, width))))
-        self.second = dense(run.noise(width, width) / math.sqrt(width))
+        self.second = random_layer(width, width, run)
         self.swell = nn.Identity()
-        self.gain = dense(run.tensor(np.zeros((width, 1))))
-        self.heights = dense(run.tensor(np.zeros((width, _SURFACES))))
+        self.gain = zero_layer(width, 1, run)
+        self.heights = zero_layer(width, _SURFACES, run)
 
     def forward(self, coarse: Tensor, patches: Tensor) -> tuple[Tensor, Tensor]:
         whole = torch.stack([coarse.amax(1), coarse.amin(1), coarse.mean(1)], dim=1)

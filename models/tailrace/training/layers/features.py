@@ -15,11 +15,6 @@ class Features(nn.Module):
     A table of complete numbers adds no node to the graph.
     """
 
-    numbers: Tensor
-    nullable: Tensor
-    coded: Tensor
-    codes: Tensor
-
     def __init__(self, columns: Sequence[Column]) -> None:
         super().__init__()
         numbers, coded = [], []
@@ -32,9 +27,10 @@ class Features(nn.Module):
             elif not column.constant:
                 numbers.append(at)
         nullable = [at for at, column in enumerate(columns) if column.nullable]
-        for name, places in {"numbers": numbers, "nullable": nullable, "coded": coded}.items():
-            self.register_buffer(name, torch.tensor(places, dtype=torch.int64))
-        self.register_buffer("codes", torch.tensor(codes, dtype=torch.float32))
+        self.numbers, self.nullable, self.coded = (
+            nn.Buffer(torch.tensor(at, dtype=torch.int64)) for at in (numbers, nullable, coded)
+        )
+        self.codes = nn.Buffer(torch.tensor(codes, dtype=torch.float32))
 
     def forward(self, rows: Tensor) -> Tensor:
         numbers = rows if len(self.numbers) == rows.shape[1] else rows.index_select(1, self.numbers)

@@ -112,11 +112,6 @@ class Margins(nn.Module):
     a tail probability. So the table is laid over its own `quantiles`, anchors by columns.
     """
 
-    stretch: Tensor
-    shift: Tensor
-    values: Tensor
-    rises: Tensor
-
     def __init__(self, margins: list[Margin], quantiles: np.ndarray) -> None:
         super().__init__()
         values, rises = [], []
@@ -129,14 +124,10 @@ class Margins(nn.Module):
             values.append(table)
             rises.append(rise)
         stretch = (_KNOTS - 1) / (quantiles[-1] - quantiles[0])
-        numbers = {
-            "stretch": stretch,
-            "shift": -quantiles[0] * stretch,
-            "values": np.column_stack(values),
-            "rises": np.column_stack(rises),
-        }
-        for name, array in numbers.items():
-            self.register_buffer(name, torch.tensor(array, dtype=torch.float32))
+        self.stretch = nn.Buffer(torch.tensor(stretch).float())
+        self.shift = nn.Buffer(torch.tensor(-quantiles[0] * stretch).float())
+        self.values = nn.Buffer(torch.tensor(np.column_stack(values)).float())
+        self.rises = nn.Buffer(torch.tensor(np.column_stack(rises)).float())
 
     def forward(self, generated: Tensor) -> Tensor:
         return self.with_slopes(generated)[0]

@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -26,6 +27,33 @@ def dense(weight: Tensor, bias: Tensor | None = None) -> nn.Linear:
     layer.weight = nn.Parameter(weight.detach().T.contiguous())
     layer.bias = nn.Parameter(torch.zeros_like(weight[0]) if bias is None else bias.detach())
     return layer
+
+
+def random_layer(
+    inputs: int, outputs: int, run: Run, gain: float = 1.0, bias: float = 0.0
+) -> nn.Linear:
+    """Its outputs have about `gain` times the size of its inputs, and biases of size `bias`."""
+    weight = run.noise(inputs, outputs) * gain / math.sqrt(inputs)
+    return dense(weight, run.noise(outputs) * bias if bias else None)
+
+
+def zero_layer(inputs: int, outputs: int, run: Run) -> nn.Linear:
+    return dense(run.tensor(np.zeros((inputs, outputs))))
+
+
+def perceptron(
+    sizes: Sequence[int],
+    activation: Callable[[], nn.Module],
+    run: Run,
+    *,
+    gain: float = 1.0,
+    bias: float = 0.0,
+) -> nn.Sequential:
+    """A network with the given numbers of inputs, hidden units and outputs. It starts as 0."""
+    hidden: list[nn.Module] = []
+    for inputs, outputs in pairwise(sizes[:-1]):
+        hidden += [random_layer(inputs, outputs, run, gain, bias), activation()]
+    return nn.Sequential(*hidden, zero_layer(sizes[-2], sizes[-1], run))
 
 
 def in_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, size: int = 4096) -> Tensor:

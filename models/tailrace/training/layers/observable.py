@@ -14,11 +14,6 @@ from tailrace.training.run import Run
 class Observable(nn.Module):
     """Rises towards the tail. Any choice of units gives the same function."""
 
-    stretch: Tensor
-    shift: Tensor
-    low: Tensor
-    high: Tensor
-
     def __init__(
         self, severity: Severity, columns: Sequence[Column], sign: int, absolute: bool, run: Run
     ) -> None:
@@ -29,9 +24,10 @@ class Observable(nn.Module):
         size = np.abs(severity.weights) @ scales if severity.kind == "weights" else scales.max()
         self._origin, self._size = sign * float(severity(origin)), float(size)
         low, high = np.transpose([standard_bounds(column, 1) for column in columns])
-        numbers = {"stretch": scales / size, "shift": (centers - origin) / size}
-        for name, values in (numbers | {"low": low, "high": high}).items():
-            self.register_buffer(name, run.tensor(values.clip(-1e30, 1e30)))
+        self.stretch, self.shift, self.low, self.high = (
+            nn.Buffer(run.tensor(values.clip(-1e30, 1e30)))
+            for values in (scales / size, (centers - origin) / size, low, high)
+        )
 
     def forward(self, standard: Tensor) -> Tensor:
         values = standard * self.stretch + self.shift

@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, lasso_path
 from torch import Tensor, nn
 
-from tailrace.training.layers.networks import dense, in_chunks
+from tailrace.training.layers.networks import dense
 from tailrace.training.predict.methods import AngularOptions
 from tailrace.training.predict.ordinary import as_output, fit_ordinary
 from tailrace.training.predict.problem import Predictor, Problem
@@ -42,13 +42,11 @@ class Form(NamedTuple):
 class Terms(nn.Module):
     """Inputs to the log radius, the terms of the lasso and what its sum is multiplied by."""
 
-    others: Tensor
-
     def __init__(self, problem: Problem, polar: Polar, form: Form, run: Run) -> None:
         super().__init__()
         self.polar, self.form = polar, form
         others = np.setdiff1d(np.arange(problem.inputs.shape[1]), list(problem.measured))
-        self.register_buffer("others", run.tensor(others))
+        self.others = nn.Buffer(run.tensor(others))
 
     def forward(self, inputs: Tensor, held: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         log_radius, angle = self.polar(inputs)
@@ -87,7 +85,7 @@ class _Choice(NamedTuple):
 def fit(problem: Problem, options: AngularOptions, run: Run) -> Predictor:
     problem.require_tails("angular")
     polar, box, rows = Polar(problem, run), Box(problem, 0, run), len(problem.values)
-    log_radii = in_chunks(lambda x: polar(x)[0][:, 0], run.tensor(problem.inputs)).cpu().numpy()
+    log_radii = polar.log_radii
     order = np.argsort(-log_radii, kind="stable")
     # Rows that tie at the origin, such as dry days, have no angle.
     most = max(int(np.sum(log_radii > np.median(log_radii))), _FEWEST_ROWS // 2)

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from tailrace.errors import InputError
-from tailrace.training.layers.networks import in_chunks
 from tailrace.training.predict import angular, engression, ordinary, progression, rare_event
 from tailrace.training.predict.methods import AutoOptions
 from tailrace.training.predict.problem import Predictor, Problem
@@ -69,8 +68,7 @@ def _trials(names: list[str], problem: Problem, options: AutoOptions, run: Run) 
 
 def _shells(problem: Problem, run: Run) -> tuple[Problem, Problem]:
     """The outer shell is thin under heavy tails, and thick enough to be a step under light ones."""
-    polar, rows = Polar(problem, run), len(problem.values)
-    log_radii = in_chunks(lambda x: polar(x)[0][:, 0], run.tensor(problem.inputs)).cpu().numpy()
+    log_radii, rows = Polar(problem, run).log_radii, len(problem.values)
     order = np.argsort(-log_radii, kind="stable")
     edge = log_radii[order[max(math.isqrt(rows), _FEWEST_OUTER)]] + math.log(0.75)
     count = min(int((log_radii >= edge).sum()), int(_LARGEST_SHARE * rows))

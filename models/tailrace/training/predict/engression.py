@@ -12,9 +12,8 @@ from scipy.special import ndtri
 from scipy.stats import qmc
 from torch import Tensor, nn
 
-from tailrace.training.layers.networks import dense, in_chunks, optimise
+from tailrace.training.layers.networks import dense, in_chunks, optimise, perceptron, random_layer
 from tailrace.training.predict.methods import PredictOptions
-from tailrace.training.predict.ordinary import layers
 from tailrace.training.predict.problem import Predictor, Problem
 from tailrace.training.predict.region import Box
 from tailrace.training.run import Run
@@ -43,14 +42,11 @@ class Generator(nn.Module):
 class InnerNoise(Generator):
     """target = curve(line(inputs) + noise) + more noise."""
 
-    bends: Tensor
-    sides: Tensor
-
     def __init__(self, problem: Problem, run: Run) -> None:
         super().__init__(problem, run)
         bends = np.linspace(-3.5, 3.5, _BENDS)
-        self.register_buffer("bends", run.tensor(bends))
-        self.register_buffer("sides", run.tensor(np.sign(bends)))
+        self.bends = nn.Buffer(run.tensor(bends))
+        self.sides = nn.Buffer(run.tensor(np.sign(bends)))
         self.turns = nn.Parameter(run.tensor(np.zeros(_BENDS)))
         self.offset = nn.Parameter(run.tensor(0.0))
         self.middle = float(problem.values.clip(-10, 10).mean())
@@ -67,9 +63,9 @@ class FreeNoise(Generator):
     def __init__(self, problem: Problem, width: int, run: Run) -> None:
         super().__init__(problem, run)
         count = problem.inputs.shape[1]
-        self.of_inputs = dense(run.noise(count, width) / math.sqrt(count), run.noise(width))
+        self.of_inputs = random_layer(count, width, run, bias=1)
         self.of_noise = nn.Parameter(run.noise(_NOISE, width) * 0.3)
-        self.rest = nn.Sequential(nn.ReLU(), layers([width, width, 1], nn.ReLU, run))
+        self.rest = nn.Sequential(nn.ReLU(), perceptron([width, width, 1], nn.ReLU, run, bias=1))
 
     def forward(self, inputs: Tensor, noise: Tensor) -> Tensor:
         bent = self.rest(self.of_inputs(inputs)[:, None] + noise @ self.of_noise)[..., 0]
@@ -79,12 +75,10 @@ class FreeNoise(Generator):
 class Engression(nn.Module):
     """Every row meets the same, evenly spread noise, so its answer never varies."""
 
-    noise: Tensor
-
     def __init__(self, generator: Generator, box: Box, run: Run) -> None:
         super().__init__()
         self.generator, self.box = generator, box
-        self.register_buffer("noise", _even_noise(_SERVED_DRAWS, run))
+        self.noise = nn.Buffer(_even_noise(_SERVED_DRAWS, run))
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         draws = self.generator(inputs, self.noise)

@@ -1,13 +1,12 @@
 """The model for the bulk: a small network, which knows nothing of tails."""
 
 from collections.abc import Callable
-from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tailrace.training.layers.networks import dense, optimise
+from tailrace.training.layers.networks import dense, optimise, perceptron
 from tailrace.training.predict.methods import PredictOptions
 from tailrace.training.predict.problem import Predictor, Problem
 from tailrace.training.predict.region import Box
@@ -19,27 +18,16 @@ _KNEE = 3.0
 _SPARSITY = 0.03
 
 
-def layers(sizes: list[int], activation: type[nn.Module], run: Run) -> nn.Sequential:
-    """A network with the given numbers of inputs, hidden units and outputs. It starts as 0."""
-    hidden: list[nn.Module] = []
-    for before, after in pairwise(sizes[:-1]):
-        hidden += [dense(run.noise(before, after) / before**0.5, run.noise(after)), activation()]
-    return nn.Sequential(*hidden, dense(run.tensor(np.zeros(sizes[-2:]))))
-
-
 class Network(nn.Module):
     """A line plus two hidden layers, on inputs that are compressed far from their middle."""
-
-    middle: Tensor
-    knees: Tensor
 
     def __init__(self, inputs: np.ndarray, start: np.ndarray, width: int, run: Run) -> None:
         super().__init__()
         low, middle, high = np.quantile(inputs, [0.05, 0.5, 0.95], axis=0)
-        self.register_buffer("middle", run.tensor(middle))
-        self.register_buffer("knees", run.tensor(np.where(high > low, high - low, _KNEE)))
+        self.middle = nn.Buffer(run.tensor(middle))
+        self.knees = nn.Buffer(run.tensor(np.where(high > low, high - low, _KNEE)))
         self.line = dense(run.tensor(np.zeros((inputs.shape[1], len(start)))), run.tensor(start))
-        self.bend = layers([inputs.shape[1], width, width, len(start)], nn.SiLU, run)
+        self.bend = perceptron([inputs.shape[1], width, width, len(start)], nn.SiLU, run, bias=1)
 
     def forward(self, inputs: Tensor) -> Tensor:
         offsets = (inputs - self.middle) / self.knees

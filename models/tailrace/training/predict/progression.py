@@ -31,11 +31,6 @@ _SWEEPS = 3
 class Growth(nn.Module):
     """The sum, over the ends, of how far the target has moved from its value at the threshold."""
 
-    picks: Tensor
-    signs: Tensor
-    numbers: Tensor
-    edge: Tensor
-
     def __init__(self, ends: Ends, box: Box, run: Run) -> None:
         super().__init__()
         places, signs = np.transpose(list(ends))
@@ -44,10 +39,10 @@ class Growth(nn.Module):
             (limit, end.threshold, end.scale, end.shape, end.rate, end.deepest, end.slope)
             for limit, end in zip(limits, ends.values(), strict=True)
         ]
-        self.register_buffer("picks", run.tensor(places))
-        self.register_buffer("signs", run.tensor(signs.astype(float)))
-        self.register_buffer("numbers", run.tensor(np.transpose(numbers)))
-        self.register_buffer("edge", self._rise(self.numbers[:1]))
+        self.picks = nn.Buffer(run.tensor(places))
+        self.signs = nn.Buffer(run.tensor(signs.astype(float)))
+        self.numbers = nn.Buffer(run.tensor(np.transpose(numbers)))
+        self.edge = nn.Buffer(self._rise(self.numbers[:1]))
 
     def forward(self, inputs: Tensor) -> Tensor:
         outwards = inputs.index_select(1, self.picks) * self.signs

@@ -11,6 +11,7 @@ from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 
+from tailrace.bundle.manifest import sign_of
 from tailrace.bundle.predict_details import Event
 from tailrace.bundle.predict_validation import happened
 from tailrace.errors import InputError
@@ -59,7 +60,7 @@ def _event(problem: Problem, options: RareEventOptions) -> Event:
         return Event(level=None, tail="upper" if values.mean() <= 0.5 else "lower", alarm_from=0)
     level = options.level
     if level is None:
-        sign, rate = 1 if options.tail == "upper" else -1, _USUAL_EVENTS / len(values)
+        sign, rate = sign_of(options.tail), _USUAL_EVENTS / len(values)
         edge = sign * np.quantile(sign * values.astype(np.float64), 1 - max(_USUAL_RATE, rate))
         level = target.center + float(edge) * target.scale
         level = round(level, 3) if target.integer else level
@@ -100,7 +101,7 @@ def _ladder(problem: Problem, events: np.ndarray, event: Event) -> tuple[np.ndar
     Near misses tell much about what brings the event, so lower levels are learned along with it.
     """
     passed, rates = events.astype(np.float32), [events.mean()]
-    values = problem.values * (1 if event.tail == "upper" else -1)
+    values = problem.values * sign_of(event.tail)
     rate = 3 * rates[0]
     while not problem.classes and rate <= _COMMONEST_HELPER:
         beyond = values > np.quantile(values, 1 - rate)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tailrace.bundle.manifest import Column
+from tailrace.training.layers.networks import in_chunks
 from tailrace.training.predict.problem import Problem
 from tailrace.training.run import Run
 
@@ -24,9 +25,6 @@ def usual_share(rows: int) -> float:
 class Box(nn.Module):
     """The range of each input, less about `share` of the rows in all."""
 
-    low: Tensor
-    high: Tensor
-
     def __init__(self, problem: Problem, share: float | None, run: Run) -> None:
         super().__init__()
         inputs, measured = problem.inputs, list(problem.measured)
@@ -35,8 +33,8 @@ class Box(nn.Module):
         if share and measured:
             side = max(share / (2 * len(measured)), _FEWEST_BEYOND / len(inputs))
             low[measured], high[measured] = np.quantile(inputs[:, measured], [side, 1 - side], 0)
-        self.register_buffer("low", run.tensor(low))
-        self.register_buffer("high", run.tensor(high))
+        self.low = nn.Buffer(run.tensor(low))
+        self.high = nn.Buffer(run.tensor(high))
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The nearest rows in the box, and 1 for each row that lies outside it."""
@@ -69,11 +67,6 @@ class Polar(nn.Module):
     in that power bends the angles more and more beyond the data, where a wrong scale does not.
     """
 
-    places: Tensor
-    origins: Tensor
-    scales: Tensor
-    powers: Tensor
-
     def __init__(self, problem: Problem, run: Run) -> None:
         super().__init__()
         columns, count = problem.inputs.T, 2 * math.isqrt(len(problem.inputs))
@@ -82,10 +75,15 @@ class Polar(nn.Module):
         scales, shapes = np.transpose(tails)
         lighter = np.median(np.log(shapes)) - np.log(shapes)
         powers = np.exp(np.where(np.abs(lighter) > 3 / math.sqrt(count), lighter, 0))
-        self.register_buffer("places", run.tensor(list(origins)))
-        self.register_buffer("origins", run.tensor(list(origins.values())))
-        self.register_buffer("scales", run.tensor(scales))
-        self.register_buffer("powers", run.tensor(powers))
+        self.places = nn.Buffer(run.tensor(list(origins)))
+        self.origins = nn.Buffer(run.tensor(list(origins.values())))
+        self.scales = nn.Buffer(run.tensor(scales))
+        self.powers = nn.Buffer(run.tensor(powers))
+        self.log_radii = in_chunks(self._log_radius, run.tensor(problem.inputs)).cpu().numpy()
+        """Of the problem's own rows."""
+
+    def _log_radius(self, inputs: Tensor) -> Tensor:
+        return self(inputs)[0][:, 0]
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         offsets = (inputs.index_select(1, self.places) - self.origins) / self.scales

@@ -50,12 +50,10 @@ class Candidate(NamedTuple):
 class Knots(nn.Module):
     """A linear function of the learners' outputs and of their exponentials."""
 
-    of_exponentials: Tensor
-
     def __init__(self, learners: Total, plain: np.ndarray, exponentials: np.ndarray, run: Run):
         super().__init__()
         self.learners, self.plain = learners, layer(plain, None, run)
-        self.register_buffer("of_exponentials", run.tensor(exponentials))
+        self.of_exponentials = nn.Buffer(run.tensor(exponentials))
 
     def forward(self, inputs: Tensor) -> Tensor:
         outputs = self.learners(inputs)

@@ -40,10 +40,6 @@ class Summary(NamedTuple):
 
 
 class Graph(nn.Module):
-    low: Tensor
-    high: Tensor
-    of_log_spreads: Tensor
-
     def __init__(
         self,
         front: Front,
@@ -63,7 +59,7 @@ class Graph(nn.Module):
         self.body = body.module(np.column_stack([each[:, : self.count], *spreads]), run)
         of_knots = np.outer(each[tail.last, : self.count], [1, 0] / summary.unit)
         self.summary = layer(of_knots, -summary.middle / summary.unit, run)
-        self.register_buffer("of_log_spreads", run.tensor(np.diag([0, 1] / summary.unit)))
+        self.of_log_spreads = nn.Buffer(run.tensor(np.diag([0, 1] / summary.unit)))
 
         # The head gives both sides' log scales, both shapes, and then the folds' deviations.
         folded = np.kron(np.eye(FOLDS), gpd.mixing) @ mean_and_deviations(2)
@@ -74,8 +70,10 @@ class Graph(nn.Module):
         offset[:4] = np.log(far.scale), np.log(gpd.scale), far.shape, gpd.shape
         first, *others = head.modules
         self.head = Total([then(first, mapping, offset), *(then(m, mapping) for m in others)])
-        for name, limits in zip(("low", "high"), gpd.limits, strict=True):
-            self.register_buffer(name, run.tensor([offset[0], limits[0], offset[2], limits[1]]))
+        self.low, self.high = (
+            nn.Buffer(run.tensor([offset[0], log_scale, offset[2], shape]))
+            for log_scale, shape in gpd.limits
+        )
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         inputs, line, unit = self.front(rows)

@@ -31,17 +31,14 @@ Wording = Callable[[float, bool], str]
 class Limits(nn.Module):
     """Holds inputs within their usual range, beyond which nothing was learned."""
 
-    low: Tensor
-    high: Tensor
-
     def __init__(self, inputs: np.ndarray, run: Run) -> None:
         super().__init__()
         sample = inputs[:: 1 + len(inputs) // _ROWS_FOR_LIMITS]
         low = np.quantile(sample, _BEYOND_LIMITS, axis=0, method="lower")
         high = np.quantile(sample, 1 - _BEYOND_LIMITS, axis=0, method="higher")
         rare = low == high
-        self.register_buffer("low", run.tensor(np.where(rare, inputs.min(axis=0), low)))
-        self.register_buffer("high", run.tensor(np.where(rare, inputs.max(axis=0), high)))
+        self.low = nn.Buffer(run.tensor(np.where(rare, inputs.min(axis=0), low)))
+        self.high = nn.Buffer(run.tensor(np.where(rare, inputs.max(axis=0), high)))
 
     def forward(self, inputs: Tensor) -> Tensor:
         return torch.minimum(torch.maximum(inputs, self.low), self.high)

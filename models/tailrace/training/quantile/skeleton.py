@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from tailrace.bundle.manifest import Column
+from tailrace.bundle.manifest import Column, sign_of
 from tailrace.errors import InputError
 from tailrace.training.dataset import Dataset, Needs
 from tailrace.training.layers.tail import FEWEST_EXCESSES, fit_tail, standard_bounds
@@ -56,7 +56,7 @@ def fit_base(given: Dataset, options: QuantileOptions, run: Run) -> Base:
         raise InputError("window belongs to a forecast: give a horizon too, such as 1")
     if options.components and not options.reduce:
         raise InputError("components belongs to a reduction: give reduce too, such as tirex")
-    column, sign = dataset.target, 1 if options.tail == "upper" else -1
+    column, sign = dataset.target, sign_of(options.tail)
     assert column is not None
     values = sign * dataset.target_values.astype(np.float64)
     floor, ceiling = standard_bounds(column, sign)

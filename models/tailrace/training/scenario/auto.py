@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import logit
 from torch import Tensor
 
+from tailrace.bundle.manifest import sign_of
 from tailrace.data.notes import listed
 from tailrace.training.run import Run
 from tailrace.training.scenario.draws import draw
@@ -61,7 +62,7 @@ def fit(copula: Copula, options: AutoOptions, run: Run) -> Generator:
     for at, group in enumerate(groups):
         part = run.part(0.85 * at / len(groups), 0.85 * (at + 1) / len(groups), "comparing methods")
         own = copula.of_columns(group)
-        turned = own.logits * (1 if options.tail == "upper" else -1)
+        turned = own.logits * sign_of(options.tail)
         scores = _cross_validate(turned, fits, options.effort, part)
         best = _simplest_good(scores)
         if best == _BASELINE:

@@ -21,23 +21,16 @@ _RIDGE = 1e-4
 class Body(nn.Module):
     """`pick` chooses a component, and `noise` the place within it."""
 
-    cuts: Tensor
-    means: Tensor
-    mixing: Tensor
-    positions: Tensor
-
     def __init__(self, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray) -> None:
         super().__init__()
         # In order of size, so that a small change of `pick` is mostly a small change of the row.
         order = means.sum(axis=1).argsort()
-        numbers = {
-            "cuts": ndtri(np.cumsum(weights[order])[:-1].clip(1e-12, 1 - 1e-12)),
-            "means": means[order],
-            "mixing": np.hstack(list(np.linalg.cholesky(covariances[order]).transpose(0, 2, 1))),
-        }
-        for name, values in numbers.items():
-            self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
-        self.register_buffer("positions", torch.arange(means.shape[1]))
+        cuts = ndtri(np.cumsum(weights[order])[:-1].clip(1e-12, 1 - 1e-12))
+        roots = np.linalg.cholesky(covariances[order]).transpose(0, 2, 1)
+        self.cuts = nn.Buffer(torch.tensor(cuts).float())
+        self.means = nn.Buffer(torch.tensor(means[order]).float())
+        self.mixing = nn.Buffer(torch.tensor(np.hstack(list(roots))).float())
+        self.positions = nn.Buffer(torch.arange(means.shape[1]))
 
     def forward(self, pick: Tensor, noise: Tensor) -> Tensor:
         if len(self.means) == 1:

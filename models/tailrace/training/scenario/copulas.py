@@ -45,11 +45,9 @@ def asinh(values: Tensor) -> Tensor:
 
 
 class Gaussian(nn.Module):
-    mixing: Tensor
-
     def __init__(self, mixing: Tensor) -> None:
         super().__init__()
-        self.register_buffer("mixing", mixing)
+        self.mixing = nn.Buffer(mixing)
 
     def forward(self, noise: Tensor) -> Tensor:
         return noise @ self.mixing

@@ -9,7 +9,7 @@ from tailrace.training.layers.networks import optimise
 from tailrace.training.run import Run
 from tailrace.training.scenario.copulas import mixing_of
 from tailrace.training.scenario.methods import HybridOptions
-from tailrace.training.scenario.parts import Decoder, energy_distance, perceptron
+from tailrace.training.scenario.parts import Decoder, energy_distance, relu_network
 from tailrace.training.scenario.slot import Copula, Generator
 from tailrace.training.scenario.tail_loss import TailLoss
 
@@ -24,7 +24,7 @@ def fit(copula: Copula, options: HybridOptions, run: Run) -> Generator:
     mixing = np.pad(_LOGISTIC_SPREAD * mixing_of(copula.table()), ((0, _SPARE_NOISE), (0, 0)))
     tails = TailLoss(logits[run.tensor(copula.fitted)], run)
     fixed = run.noise(_DRAWN_HELD_OUT, len(mixing))
-    critic = perceptron(columns, 2 * options.width, 1, run, gain=0.1)
+    critic = relu_network(columns, 2 * options.width, 1, run, gain=0.1)
     adam = torch.optim.Adam(critic.parameters(), lr=_RATE, betas=(0.5, 0.99), fused=True)
 
     def loss(model: Decoder, batch: Tensor) -> Tensor:

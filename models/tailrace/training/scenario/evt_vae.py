@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from tailrace.training.layers.networks import optimise
 from tailrace.training.run import Run
 from tailrace.training.scenario.methods import HybridOptions
-from tailrace.training.scenario.parts import Decoder, perceptron
+from tailrace.training.scenario.parts import Decoder, relu_network
 from tailrace.training.scenario.slot import Copula, Generator
 from tailrace.training.scenario.tail_loss import TailLoss
 
@@ -30,8 +30,8 @@ class Autoencoder(nn.Module):
         loadings = axes[:, -self.latents :] * np.sqrt(kept - left)
         self.decoder = Decoder(run.tensor(loadings.T), width, run)
         self.encoder = Decoder(run.tensor(loadings / kept), width, run)
-        self.decoder_spread = perceptron(self.latents, width, columns, run)
-        self.encoder_spread = perceptron(columns, width, self.latents, run)
+        self.decoder_spread = relu_network(self.latents, width, columns, run)
+        self.encoder_spread = relu_network(columns, width, self.latents, run)
         self.log_noise = nn.Parameter(run.tensor(np.full(columns, np.log(left) / 2)))
         self.log_doubt = nn.Parameter(run.tensor(np.log(left / kept) / 2))
 

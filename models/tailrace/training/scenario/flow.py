@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tailrace.training.layers.networks import dense
+from tailrace.training.layers.networks import random_layer, zero_layer
 from tailrace.training.run import Run
 from tailrace.training.scenario.copulas import ridge
 from tailrace.training.scenario.methods import FlowOptions
@@ -17,16 +17,14 @@ _LARGEST_LOG_SCALE = 1.5
 class Coupling(nn.Module):
     """Shifts and scales the columns marked `moved` by amounts that depend on the others."""
 
-    moved: Tensor
-
     def __init__(self, moved: np.ndarray, width: int, run: Run) -> None:
         super().__init__()
-        self.register_buffer("moved", run.tensor(moved.astype(float)))
-        self.first = dense(run.noise(len(moved), width) * 0.5 / math.sqrt(len(moved)))
+        self.moved = nn.Buffer(run.tensor(moved.astype(float)))
+        self.first = random_layer(len(moved), width, run, 0.5)
         self.blur = nn.Parameter(run.noise(width) * 0.1)
-        self.second = dense(run.noise(width, width) / math.sqrt(width))
-        self.shift = dense(run.tensor(np.zeros((width, len(moved)))))
-        self.log_scale = dense(run.tensor(np.zeros((width, len(moved)))))
+        self.second = random_layer(width, width, run)
+        self.shift = zero_layer(width, len(moved), run)
+        self.log_scale = zero_layer(width, len(moved), run)
 
     def forward(self, rows: Tensor, blur: Tensor | None = None) -> tuple[Tensor, Tensor]:
         # Masking weights rather than rows lets the exporter fold the masks away.
@@ -41,20 +39,16 @@ class Coupling(nn.Module):
 class Flow(nn.Module):
     """The Gaussian of `rows`, bent by couplings that start as the identity."""
 
-    mean: Tensor
-    mixing: Tensor
-    unmixing: Tensor
-
     def __init__(self, rows: Tensor, options: FlowOptions, run: Run) -> None:
         super().__init__()
         normal, columns = self.to_normal(rows)[0].double(), rows.shape[1]
-        self.register_buffer("mean", normal.mean(dim=0).float())
+        self.mean = nn.Buffer(normal.mean(dim=0).float())
         normal = normal - normal.mean(dim=0)
         identity = torch.eye(columns, device=run.device)
         moments = normal.T @ normal / len(normal) + ridge(*rows.shape) * identity
         mixing = torch.linalg.cholesky(moments).T
-        self.register_buffer("mixing", mixing.float().contiguous())
-        self.register_buffer("unmixing", mixing.inverse().float())
+        self.mixing = nn.Buffer(mixing.float().contiguous())
+        self.unmixing = nn.Buffer(mixing.inverse().float())
         self.log_constant = -float(mixing.diag().log().sum()) - columns / 2 * math.log(2 * math.pi)
         # Successive bits of the columns' positions split them, so that soon every pair is split.
         bits, positions = max(1, (columns - 1).bit_length()), np.arange(columns)

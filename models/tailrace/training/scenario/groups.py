@@ -54,13 +54,11 @@ def linked(logits: np.ndarray) -> np.ndarray:
 
 
 class SideBySide(nn.Module):
-    placing: Tensor
-
     def __init__(self, generators: Sequence[Generator], placing: Tensor) -> None:
         super().__init__()
         self.parts = nn.ModuleList(generator.module for generator in generators)
         self.sizes = [generator.noise_size for generator in generators]
-        self.register_buffer("placing", placing)
+        self.placing = nn.Buffer(placing)
 
     def forward(self, noise: Tensor) -> Tensor:
         pieces = zip(self.parts, noise.split(self.sizes, dim=1), strict=True)

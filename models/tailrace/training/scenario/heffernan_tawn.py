@@ -6,6 +6,7 @@ are asymptotically dependent have a = 1 and b = 0; the others get both from the 
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,17 +33,11 @@ _BLUR, _WIDEST_GAP = 0.3, 1.5
 class ConditionalTail(nn.Module):
     """Stored rows by columns, the lower side's first, each in the order of its farthest column."""
 
-    slopes: Tensor
-    powers: Tensor
-    residuals: Tensor
-    lifts: Tensor
-    blurs: Tensor
-    mixing: Tensor
-
-    def __init__(self, parts: dict[str, Tensor], lower_rows: int) -> None:
+    def __init__(self, parts: Sequence[Tensor], lower_rows: int) -> None:
         super().__init__()
-        for name, values in parts.items():
-            self.register_buffer(name, values)
+        self.slopes, self.powers, self.residuals, self.lifts, self.blurs, self.mixing = map(
+            nn.Buffer, parts
+        )
         self.uniform = Curve(lambda noise: ndtr(noise) * (1 - 1e-6))
         self.lower_rows, self.upper_rows = lower_rows, len(self.slopes) - lower_rows
 
@@ -81,16 +76,9 @@ def fit(copula: Copula, options: Any, run: Run) -> Generator:
     least = _least_radii(slopes, powers, residuals, extremes.threshold, radii)
     # Columns close to the leader are blurred least, or tight dependence would be lost.
     blurs = _BLUR * np.clip(radii - np.abs(rows), 0, _WIDEST_GAP)
-    parts = {
-        "slopes": slopes,
-        "powers": powers,
-        "residuals": residuals,
-        "lifts": least[:, 0] - extremes.threshold,
-        "blurs": blurs / radii**powers,
-        "mixing": mixing_of(logits),
-    }
-    lower_rows = int(np.sum(leaders >= columns))
-    tail = ConditionalTail({name: run.tensor(part) for name, part in parts.items()}, lower_rows)
+    lifts = least[:, 0] - extremes.threshold
+    parts = slopes, powers, residuals, lifts, blurs / radii**powers, mixing_of(logits)
+    tail = ConditionalTail([*map(run.tensor, parts)], lower_rows=int(np.sum(leaders >= columns)))
     return splice(logits, extremes, tail, run, holds_training_rows=True)
 
 

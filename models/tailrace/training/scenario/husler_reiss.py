@@ -10,6 +10,7 @@ import torch
 from scipy.special import log_ndtr, ndtr, softmax
 from torch import Tensor, nn
 
+from tailrace.bundle.manifest import sign_of
 from tailrace.dependence.graphs import fit_graph
 from tailrace.dependence.husler_reiss import covariance_of, square_root
 from tailrace.dependence.ranks import graph_rate
@@ -24,13 +25,6 @@ _PROPOSED = 16 * _STORED
 
 
 class Tail(nn.Module):
-    root: Tensor
-    tilts: Tensor
-    sites: Tensor
-    stored: Tensor
-    stored_totals: Tensor
-    ordinary: Tensor
-
     def __init__(self, variogram: np.ndarray, logits: np.ndarray, edge: float, run: Run) -> None:
         super().__init__()
         width, self.edge = len(variogram), edge
@@ -42,16 +36,12 @@ class Tail(nn.Module):
         logs = normal @ root.astype(np.float32) - variogram.astype(np.float32)[sites] / 2
         shares = softmax(logs, axis=1).max(axis=1).astype(np.float64)
         kept = np.searchsorted(shares.cumsum(), (np.arange(_STORED) + 0.5) / _STORED * shares.sum())
-        buffers = {
-            "root": root,
-            "tilts": variogram / 2,
-            "sites": sites[kept, None],
-            "stored": logs[kept] - logs[kept].max(axis=1, keepdims=True),
-            "stored_totals": -np.log(shares[kept, None]),
-            "ordinary": square_root(np.atleast_2d(np.cov(logits, rowvar=False))),
-        }
-        for name, values in buffers.items():
-            self.register_buffer(name, run.tensor(values))
+        self.root = nn.Buffer(run.tensor(root))
+        self.tilts = nn.Buffer(run.tensor(variogram / 2))
+        self.sites = nn.Buffer(run.tensor(sites[kept, None]))
+        self.stored = nn.Buffer(run.tensor(logs[kept] - logs[kept].max(axis=1, keepdims=True)))
+        self.stored_totals = nn.Buffer(run.tensor(-np.log(shares[kept, None])))
+        self.ordinary = nn.Buffer(run.tensor(square_root(np.atleast_2d(np.cov(logits.T)))))
         self.place = Curve(lambda pick: ndtr(pick) * (_STORED - 1e-2))
         self.log_uniform = Curve(log_ndtr)
 
@@ -69,7 +59,7 @@ class Tail(nn.Module):
 
 
 def fit(copula: Copula, options: HuslerReissOptions, run: Run) -> Generator:
-    logits, sign = copula.table(), 1 if options.tail == "upper" else -1
+    logits, sign = copula.table(), sign_of(options.tail)
     variogram, settings = np.zeros((1, 1)), {}
     if logits.shape[1] > 1:
         logs = np.logaddexp(0, sign * logits)

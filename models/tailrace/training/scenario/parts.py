@@ -5,14 +5,16 @@ import math
 import torch
 from torch import Tensor, nn
 
-from tailrace.training.layers.networks import dense
+from tailrace.training.layers.networks import dense, random_layer
 from tailrace.training.run import Run
 
 
-def perceptron(inputs: int, width: int, outputs: int, run: Run, gain: float = 0.0) -> nn.Sequential:
+def relu_network(
+    inputs: int, width: int, outputs: int, run: Run, gain: float = 0.0
+) -> nn.Sequential:
     """Two ReLU layers. With no `gain` it starts as the zero function."""
     return nn.Sequential(
-        dense(run.noise(inputs, width) / math.sqrt(inputs)),
+        random_layer(inputs, width, run),
         nn.ReLU(),
         dense(run.noise(width, width) * math.sqrt(2 / width)),
         nn.ReLU(),
@@ -26,7 +28,7 @@ class Decoder(nn.Module):
     def __init__(self, mixing: Tensor, width: int, run: Run) -> None:
         super().__init__()
         self.linear = dense(mixing)
-        self.correction = perceptron(mixing.shape[0], width, mixing.shape[1], run)
+        self.correction = relu_network(mixing.shape[0], width, mixing.shape[1], run)
 
     def forward(self, noise: Tensor) -> Tensor:
         return self.linear(noise) + self.correction(noise)

@@ -40,14 +40,11 @@ _ROW_OVERHEAD = 6
 class Scenarios(nn.Module):
     """The whole graph: the generator, the margins, and zeros for the constant columns."""
 
-    placing: Tensor | None
-
     def __init__(self, generator: Generator, margins: Margins, varying: np.ndarray) -> None:
         super().__init__()
         self.generator: Any = generator.module
         self.margins, self.second_output = margins, generator.second_output
-        placing = None if varying.all() else torch.eye(len(varying))[varying]
-        self.register_buffer("placing", placing)
+        self.placing = None if varying.all() else nn.Buffer(torch.eye(len(varying))[varying])
 
     def forward(self, noise: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         if self.second_output is None:

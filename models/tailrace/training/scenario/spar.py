@@ -20,7 +20,7 @@ from tailrace.training.run import Run
 from tailrace.training.scenario.body import Body, fit_body
 from tailrace.training.scenario.copulas import mixing_of
 from tailrace.training.scenario.methods import SparOptions
-from tailrace.training.scenario.parts import perceptron
+from tailrace.training.scenario.parts import relu_network
 from tailrace.training.scenario.slot import Copula, Generator
 
 # On logistic margins a radius has a tail close to the exponential.
@@ -34,7 +34,8 @@ class OfAngle(nn.Module):
 
     def __init__(self, columns: int, start: list[float], width: int, run: Run) -> None:
         super().__init__()
-        self.network, self.length = perceptron(columns, width, len(start), run), math.sqrt(columns)
+        self.network = relu_network(columns, width, len(start), run)
+        self.length = math.sqrt(columns)
         self.log_start = nn.Parameter(run.tensor(np.log(start)))
 
     def forward(self, angle: Tensor) -> Tensor:
@@ -86,15 +87,13 @@ class GammaRadius(nn.Module):
 
 
 class Spar(nn.Module):
-    mixing: Tensor
-
     def __init__(
         self, body: Body, threshold: OfAngle, radius: nn.Module, mixing: Tensor, beyond: float
     ) -> None:
         super().__init__()
         self.body, self.threshold, self.radius = body, threshold, radius
         self.depth, self.cut, self.log_beyond = normal_depth(), -ndtri(beyond), math.log(beyond)
-        self.register_buffer("mixing", mixing)
+        self.mixing = nn.Buffer(mixing)
 
     def forward(self, noise: Tensor) -> Tensor:
         return self.both(noise)[0]

@@ -50,10 +50,8 @@ def prepare(data: Any, options: EtaOptions, needs: Needs, run: Run) -> Labelled:
     names = (
         [options.target] if isinstance(options.target, str) else [*dict.fromkeys(options.target)]
     )
-    if absent := [name for name in names if name not in frame]:
-        raise InputError(f"no column {listed(absent)}: the table has {listed(list(frame))}")
-    if both := [name for name in names if name in (options.columns or ())]:
-        raise InputError(f"the target {both[0]!r} cannot also be one of the columns")
+    dataset.check_names(frame, names)
+    dataset.check_apart(options.columns or [], names)
     refuse_damaged(frame, names)
     inputs = frame.drop(columns=names)
     table = _table(inputs, options, needs, run)
@@ -69,10 +67,7 @@ def _table(inputs: Any, options: EtaOptions, needs: Needs, run: Run) -> Dataset:
 
 def _target(name: str, frame: Any) -> Column:
     column = describe(name, frame[name], generated=True)
-    if column.kind != "number":
-        raise InputError(f"the target {name!r} must hold numbers, not text or categories")
-    if column.constant:
-        raise InputError(f"the target {name!r} is constant")
+    dataset.check_target(column)
     return column.model_copy(update={"integer": False})
 
 

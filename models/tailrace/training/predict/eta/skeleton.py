@@ -24,7 +24,7 @@ from tailrace.training.fields import FEWEST_FIELDS, common_places
 from tailrace.training.layers.downscaler import WIDTH, Downscaling
 from tailrace.training.layers.eta import Problem, fit_plain
 from tailrace.training.layers.features import Features
-from tailrace.training.layers.networks import dense, in_chunks
+from tailrace.training.layers.networks import in_chunks, perceptron
 from tailrace.training.layers.observable import Observable
 from tailrace.training.layers.reference import Law
 from tailrace.training.predict.eta.inputs import Labelled, prepare
@@ -53,11 +53,8 @@ class Tabular(nn.Module):
         self._inputs = self.features(torch.zeros(1, len(columns))).shape[1]
 
     def network(self, width: int, run: Run) -> nn.Module:
-        layers: list[nn.Module] = []
-        for inputs, outputs in pairwise([self._inputs, width, width, width]):
-            weight = run.noise(inputs, outputs) * 1.5 / math.sqrt(inputs)
-            layers += [dense(weight, run.noise(outputs) * 0.5), nn.SiLU()]
-        return nn.Sequential(*layers, dense(run.tensor(np.zeros((width, self._targets)))))
+        sizes = [self._inputs, width, width, width, self._targets]
+        return perceptron(sizes, nn.SiLU, run, gain=1.5, bias=0.5)
 
     def forward(self, rows: Tensor, network: nn.Module) -> Tensor:
         return network(self.features(rows))

@@ -33,10 +33,6 @@ _RESTING = -4.0
 
 
 class ParetoProcess(nn.Module):
-    root: Tensor
-    drifts: Tensor
-    resting: Tensor
-
     def __init__(self, variogram: np.ndarray, margins: GevMargins, run: Run) -> None:
         super().__init__()
         cells, root = len(variogram), square_root(covariance_of(variogram))
@@ -44,10 +40,10 @@ class ParetoProcess(nn.Module):
         normal = run.random.standard_normal((_PROFILES, cells)) @ root
         about = variogram[run.random.integers(cells, size=_PROFILES)]
         self.storms_per_block = _storms_needed(cells * softmax(normal - about / 2, axis=1))
-        self.register_buffer("root", run.tensor(root))
-        self.register_buffer("drifts", run.tensor(-variogram / 2))
+        self.root = nn.Buffer(run.tensor(root))
+        self.drifts = nn.Buffer(run.tensor(-variogram / 2))
         resting = gev_log_rate(torch.full_like(margins.shape, _RESTING), 0, 1, margins.shape)
-        self.register_buffer("resting", resting.clamp(max=20.0))
+        self.resting = nn.Buffer(resting.clamp(max=20.0))
         self.depth, self.margins = normal_depth(), margins
         self.centre = Curve(lambda noise: ndtr(noise) * (cells - 0.01))
         self._offset = float(np.log(self.storms_per_block / cells))

@@ -6,7 +6,6 @@ shrunk towards a function of distance, and its convolutions learn from a critic 
 """
 
 import copy
-import math
 
 import numpy as np
 import torch
@@ -17,7 +16,7 @@ from tailrace.bundle.grid import fill_gaps, positions
 from tailrace.dependence.max_stable import rank_shares
 from tailrace.training.layers.curve import FARTHEST_NOISE, Curve
 from tailrace.training.layers.downscaler import stencil_of
-from tailrace.training.layers.networks import dense, in_chunks
+from tailrace.training.layers.networks import in_chunks, random_layer
 from tailrace.training.run import Run
 from tailrace.training.scenario.fields.margins import GevMargins
 from tailrace.training.scenario.fields.methods import EvtganOptions
@@ -37,13 +36,10 @@ _CALIBRATING_VALUES = 10**7
 class Convolution(nn.Module):
     """Correlates white noise, then shifts each cell by a function of the patch about it."""
 
-    root: Tensor
-    stencil: Tensor
-
     def __init__(self, root: np.ndarray, stencil: np.ndarray, width: int, run: Run) -> None:
         super().__init__()
-        self.register_buffer("root", run.tensor(root))
-        self.register_buffer("stencil", run.tensor(stencil))
+        self.root = nn.Buffer(run.tensor(root))
+        self.stencil = nn.Buffer(run.tensor(stencil))
         self.layers = _layers(width, 0.0, run)
 
     def forward(self, noise: Tensor) -> Tensor:
@@ -61,14 +57,11 @@ class Convolution(nn.Module):
 class LogRates(nn.Module):
     """Gives a generator's cells exact margins, by a frozen correction from many of its draws."""
 
-    shift: Tensor
-    stretch: Tensor
-
     def __init__(self, draws: np.ndarray, run: Run) -> None:
         super().__init__()
         middle, high = np.quantile(draws, ndtr([0, 1.5]), axis=0)
-        self.register_buffer("shift", run.tensor(middle))
-        self.register_buffer("stretch", run.tensor(1.5 / (high - middle)))
+        self.shift = nn.Buffer(run.tensor(middle))
+        self.stretch = nn.Buffer(run.tensor(1.5 / (high - middle)))
         scores = np.linspace(-3.75, 3.75, 31)
         anchors = np.quantile((draws - middle) * (1.5 / (high - middle)), ndtr(scores))
         # Piecewise linear layers keep the tails of the noise Gaussian.
@@ -105,11 +98,11 @@ def fit(record: FieldRecord, options: EvtganOptions, run: Run) -> Generator:
 
 def _layers(width: int, last_size: float, run: Run) -> nn.Sequential:
     return nn.Sequential(
-        dense(run.noise(len(_KERNEL), width) / math.sqrt(len(_KERNEL)), run.noise(width) * 0.3),
+        random_layer(len(_KERNEL), width, run, bias=0.3),
         nn.LeakyReLU(0.1),
-        dense(run.noise(width, width) / math.sqrt(width)),
+        random_layer(width, width, run),
         nn.LeakyReLU(0.1),
-        dense(run.noise(width, 1) * last_size / math.sqrt(width)),
+        random_layer(width, 1, run, last_size),
     )
 
 

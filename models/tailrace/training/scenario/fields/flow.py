@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from tailrace.dependence.husler_reiss import square_root
 from tailrace.dependence.max_stable import rank_shares
 from tailrace.training.layers.curve import Curve
-from tailrace.training.layers.networks import dense, optimise
+from tailrace.training.layers.networks import optimise, random_layer, zero_layer
 from tailrace.training.run import Run
 
 _WIDTH = 160
@@ -37,12 +37,12 @@ class Velocity(nn.Module):
 
     def __init__(self, cells: int, run: Run) -> None:
         super().__init__()
-        self.first = dense(run.noise(cells, _WIDTH) / math.sqrt(cells))
+        self.first = random_layer(cells, _WIDTH, run)
         self.score = nn.Parameter(run.noise(_WIDTH) * 0.3)
         self.time = nn.Parameter(run.noise(_WIDTH))
-        self.second = dense(run.noise(_WIDTH, _WIDTH) / math.sqrt(_WIDTH))
-        self.last = dense(run.tensor(np.zeros((_WIDTH, cells))))
-        self.own = dense(run.tensor(np.zeros((_WIDTH, cells))))
+        self.second = random_layer(_WIDTH, _WIDTH, run)
+        self.last = zero_layer(_WIDTH, cells, run)
+        self.own = zero_layer(_WIDTH, cells, run)
 
     def forward(self, state: Tensor, score: Tensor, time: Tensor | float) -> Tensor:
         hidden = (self.first(state) + score * self.score + (2 * time - 1) * self.time).relu()
@@ -52,10 +52,6 @@ class Velocity(nn.Module):
 
 class CoarseFlow(nn.Module):
     """Noise to standardised coarse fields."""
-
-    root: Tensor
-    trend: Tensor
-    middle: Tensor
 
     def __init__(
         self, fields: np.ndarray, held: np.ndarray, sign: int, growth: Growth, steps: int, run: Run
@@ -76,12 +72,9 @@ class CoarseFlow(nn.Module):
         residuals = patterns - terms @ line
         self._unit = float(residuals.std()) or 1.0
         covariance = np.cov(residuals[~held].T / self._unit) + 1e-4 * np.eye(fields.shape[1])
-        for name, values in {
-            "root": square_root(covariance),
-            "middle": line[0],
-            "trend": line[1],
-        }.items():
-            self.register_buffer(name, run.tensor(values))
+        self.root = nn.Buffer(run.tensor(square_root(covariance)))
+        self.middle = nn.Buffer(run.tensor(line[0]))
+        self.trend = nn.Buffer(run.tensor(line[1]))
         self.size = _size_curve(np.sort(sizes[:, 0]), growth).to(run.device)
         self.velocity = self._match(residuals / self._unit, scores, held, steps, run)
 

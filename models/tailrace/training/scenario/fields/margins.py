@@ -17,23 +17,20 @@ _SHAPES = (-0.5, 0.6)
 class GevMargins(nn.Module):
     """From the log of the rate at which each cell's value is passed in a block, to that value."""
 
-    location: Tensor
-    scale: Tensor
-    shape: Tensor
-
     def __init__(self, record: FieldRecord, run: Run) -> None:
         super().__init__()
         self._sign, self._column = record.sign, record.columns[0]
         self._parameters_found = _fit(record.sign * record.rows.T.astype(np.float64))
-        for name, values in self._parameters_found.items():
-            self.register_buffer(name, run.tensor(values))
+        self.location, self.scale, self.shape = (
+            nn.Buffer(run.tensor(values)) for values in self._parameters_found
+        )
 
     def forward(self, log_rates: Tensor) -> Tensor:
         return self._sign * gev_value(log_rates, self.location, self.scale, self.shape)
 
     def in_units(self) -> dict[str, Any]:
         """For the manifest."""
-        location, scale, shape = self._parameters_found.values()
+        location, scale, shape = self._parameters_found
         return {
             "location": (self._sign * self._column.center + location * self._column.scale).tolist(),
             "scale": (scale * self._column.scale).tolist(),
@@ -41,7 +38,7 @@ class GevMargins(nn.Module):
         }
 
 
-def _fit(samples: np.ndarray) -> dict[str, np.ndarray]:
+def _fit(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """By L-moments, with each cell's skewness drawn towards the mean of all.
 
     A few decades cannot tell one cell's shape from its neighbour's. How far cells really differ
@@ -58,4 +55,4 @@ def _fit(samples: np.ndarray) -> dict[str, np.ndarray]:
     skewness = np.where(known, common + trust * (own - common), common)
     low, high = (2 * (3**shape - 1) / (2**shape - 1) - 3 for shape in _SHAPES)
     found = from_lmoments(GEV, mean, np.maximum(spread, 1e-9), skewness.clip(low, high))
-    return {"location": found[:, 0], "scale": np.exp(found[:, 1]), "shape": found[:, 2]}
+    return found[:, 0], np.exp(found[:, 1]), found[:, 2]

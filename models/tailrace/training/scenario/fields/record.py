@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tailrace.bundle.field_encoder import FieldEncoder
+from tailrace.bundle.manifest import sign_of
 from tailrace.bundle.storm_validation import STORM_COLUMNS, yearly_maxima
 from tailrace.data.fields import as_fields, pick_field, variables
 from tailrace.errors import InputError
@@ -35,7 +36,7 @@ class FieldRecord(Dataset):
 
 
 def prepare(data: Any, options: FieldOptions, needs: Needs, run: Run) -> FieldRecord:
-    found, sign = variables(data, options.coordinates), 1 if options.tail == "upper" else -1
+    found, sign = variables(data, options.coordinates), sign_of(options.tail)
     name = options.columns[0] if options.columns else None
     if len(options.columns or ()) > 1:
         raise InputError("columns: name one variable; a generator of fields draws one")
