@@ -4,6 +4,7 @@ import argparse
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,12 +32,13 @@ def trained() -> Iterator[tuple[str, Any]]:
 
 
 def agrees(name: str, model: Any, device: str, sizes: list[int]) -> bool:
-    cpu, gpu = Runtime(model.graph, "cpu"), Runtime(model.graph, device)
+    on = partial(Runtime, model.graph, rows_per_run=model.manifest.rows_per_run)
+    cpu, gpu = on("cpu"), on(device)
     (given,) = model.manifest.inputs
     shape = [axis.size or 200 for axis in given.axes]
-    feeds = {given.name: np.random.default_rng(0).standard_normal(shape, dtype=np.float32)}
+    batch = np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
     try:
-        difference = compare(gpu, feeds, cpu.run(feeds))
+        difference = compare(gpu, given.name, batch, cpu.run(batch))
     except ExportError as error:
         print(f"{name}: FAILED against the CPU: {error}")
         return False
@@ -46,7 +48,7 @@ def agrees(name: str, model: Any, device: str, sizes: list[int]) -> bool:
         on_cpu, on_gpu = (1e6 * runtime.seconds(rows) for runtime in (cpu, gpu))
         print(f"  {rows:6,} rows: cpu {on_cpu:9,.0f} us, {device} {on_gpu:9,.0f} us")
     if sizes:
-        chosen = Runtime(model.graph, "auto")
+        chosen = on("auto")
         print(f"  auto takes {chosen.device} from {chosen.device_from_rows:,} rows")
     return True
 

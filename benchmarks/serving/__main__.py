@@ -110,9 +110,9 @@ def _compare(
     """Servers take turns. A peer is judged by the better of its two settings for batching."""
     costs: dict[Running, list[Cost]] = defaultdict(list)
     rows, query = works.rows_for(work), QuantileQuery.checked(works.QUERY)
-    feeds, graph_times, call_times = {"rows": rows.astype(np.float32)}, [], []
+    batch, graph_times, call_times = rows.astype(np.float32), [], []
     for _ in range(rounds):
-        run_graph = partial(model.runtime.run, feeds)
+        run_graph = partial(model.runtime.run, batch)
         graph_times.append(_microseconds(run_graph))
         call_times.append(
             _microseconds(lambda: model.answer_table(model.encoder.table(rows), query))

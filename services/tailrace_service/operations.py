@@ -9,7 +9,7 @@ import orjson
 from pydantic import AfterValidator
 from typing_extensions import TypedDict
 
-from tailrace.bundle.anomaly import DEFAULT_FALSE_ALARM_RATE, check_false_alarm_rate
+from tailrace.bundle.checks import DEFAULT_FALSE_ALARM_RATE, check_false_alarm_rate
 from tailrace.bundle.predict_query import PredictQuery
 from tailrace.bundle.quantile_query import QuantileQuery, check_level
 from tailrace.errors import InputError

@@ -61,26 +61,26 @@ def test_every_operator_in_use_agrees_with_the_cpu_on_webgpu(conformance_models,
 
 @needs_software_driver
 def test_auto_uses_a_gpu_only_for_the_batches_that_it_runs_faster(conformance_models, tmp_path):
-    """The software GPU really loses. A clock by which it wins from 256 rows tests the rest."""
+    """The software GPU really loses. A clock by which it wins from 128 rows tests the rest."""
     conformance_models["quantile-eqrn"].save(tmp_path)
     script = """
 import sys, numpy as np, tailrace
 from tailrace.bundle import runtime
 print(runtime.usable_gpu(), tailrace.load(sys.argv[1]).runtime.device)
 
-def clock(run, feeds):
-    return 100 if run.__name__ == "_run_bound" else len(feeds["rows"])
+def clock(run, batch):
+    return 100 if run.__name__ == "_run_bound" else len(batch)
 
 runtime._best_time = clock
 model, cpu = tailrace.load(sys.argv[1]), tailrace.load(sys.argv[1], "cpu")
 print(model.runtime.device, model.runtime.device_from_rows)
-rows = np.random.default_rng(0).normal(size=(256, 2))
-for part in (rows[:255], rows):
+rows = np.random.default_rng(0).normal(size=(128, 2))
+for part in (rows[:127], rows):
     found, expected = model.quantiles(part, 0.99), cpu.quantiles(part, 0.99)
     print(np.array_equal(found, expected), np.allclose(found, expected, rtol=1e-3, atol=1e-3))
 """
     shown = on_software_gpu("-c", script, tmp_path).splitlines()
-    assert shown == ["webgpu cpu", "webgpu 256", "True True", "False True"]
+    assert shown == ["webgpu cpu", "webgpu 128", "True True", "False True"]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from tests.models.cuda_kernels import nodes_without_kernel
 
 import tailrace
 from tailrace.bundle.conditional import ConditionalLaw, Parameters
-from tailrace.bundle.quantile import QuantileQuery
+from tailrace.bundle.quantile_query import QuantileQuery
 from tailrace.evaluate.simulators import REGRESSIONS
 from tailrace.tails.formulas import gpd_excess
 from tailrace.training.pipeline import draft

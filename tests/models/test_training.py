@@ -165,11 +165,11 @@ def model():
 
 
 def test_a_graph_that_differs_from_torch_is_not_published(model):
-    feeds = {"rows": np.random.default_rng(1).normal(size=(50, 2)).astype(np.float32)}
-    score = model.runtime.run(feeds)["score"]
-    assert compare(model.runtime, feeds, {"score": score}) == 0
+    batch = np.random.default_rng(1).normal(size=(50, 2)).astype(np.float32)
+    score = model.runtime.run(batch)["score"]
+    assert compare(model.runtime, "rows", batch, {"score": score}) == 0
     with pytest.raises(ExportError, match="differs"):
-        compare(model.runtime, feeds, {"score": score * 1.05})
+        compare(model.runtime, "rows", batch, {"score": score * 1.05})
 
 
 def test_damaged_and_future_bundles_are_refused(model, tmp_path):

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tailrace.bundle.checks import DEFAULT_FALSE_ALARM_RATE, check_false_alarm_rate
 from tailrace.bundle.detector import UNKNOWN, Detector
 from tailrace.bundle.encoder import category_label, square_sum
 from tailrace.bundle.gaps import GapFiller
-from tailrace.bundle.model import Model, check_enough, check_probability
+from tailrace.bundle.model import Model, check_enough
 from tailrace.errors import InputError
 from tailrace.evaluate.validation import Validation
 
 if TYPE_CHECKING:
     import pandas as pd
 
-DEFAULT_FALSE_ALARM_RATE = 1e-3
 
 _EXPLAINED_BELOW = 0.05
 _FLAGS = (bool, np.bool_)
@@ -44,10 +44,6 @@ class Scores(NamedTuple):
         """The fields that this answer has, by name."""
         fields = zip(self._fields, self, strict=True)
         return {name: values for name, values in fields if values is not None}
-
-
-def check_false_alarm_rate(rate: Any) -> float:
-    return check_probability("false_alarm_rate", rate)
 
 
 def labels_in(values: "pd.Series") -> np.ndarray:
@@ -89,7 +85,7 @@ class AnomalyModel(Model):
         gappy = math.isnan(square_sum(rows))
         if gappy:
             self._gaps.fill(rows)
-        outputs = self._run(rows)
+        outputs = self.runtime.run(rows)
         score = outputs["score"].astype(np.float64)
         if gappy:
             score /= np.where(np.isnan(matrix), self._detector.gap_discounts, 1).max(axis=1)

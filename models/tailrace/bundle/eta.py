@@ -10,7 +10,8 @@ from tailrace.bundle.field_encoder import FieldEncoder
 from tailrace.bundle.grid import to_xarray, with_rows_described
 from tailrace.bundle.manifest import Manifest
 from tailrace.bundle.model import check_enough
-from tailrace.bundle.predict import Answer, PredictModel
+from tailrace.bundle.pieces import Arrays, in_pieces
+from tailrace.bundle.predict import PredictModel
 from tailrace.bundle.predict_query import PredictQuery
 from tailrace.bundle.runtime import Runtime
 from tailrace.data.fields import as_fields, holds_fields, variables
@@ -84,7 +85,7 @@ class EtaModel(PredictModel):
         found = pd.DataFrame(tables["measure_next"])
         return found.rename(columns=lambda name: name.removeprefix("input "))
 
-    def to_xarray(self, answer: Answer, rows: Any = None) -> "xr.Dataset":
+    def to_xarray(self, answer: Arrays, rows: Any = None) -> "xr.Dataset":
         """An answer about fields with its coordinates. The `rows` that were asked give it times."""
         if self.manifest.target_grid is None:
             raise InputError("this model predicts no fields")
@@ -103,20 +104,24 @@ class EtaModel(PredictModel):
 
     def _mapped(self, matrix: np.ndarray, member: Any) -> np.ndarray:
         """One map's rows, in pieces so that the other maps' are never all in memory."""
-        values, step = np.empty((len(matrix), len(self.targets.names))), self.manifest.rows_per_run
-        for at in range(0, len(matrix), step):
-            outputs = self._run(self.encoder.standardise(matrix[at : at + step]))
+
+        def piece(rows: np.ndarray) -> Arrays:
+            outputs = self.runtime.run(self.encoder.standardise(rows))
             standard = outputs["plain"] if member == "plain" else outputs["members"][:, member]
-            values[at : at + step] = self.targets.restore(standard)
-        return values
+            return {"values": self.targets.restore(standard)}
+
+        return in_pieces(piece, matrix, self.runtime.rows_per_run)["values"]
 
     def _members(self, matrix: np.ndarray) -> np.ndarray:
         if not self._several:
             raise InputError("one map cannot disagree: train with members=2 or more")
-        return self.targets.restore(self._run(self.encoder.standardise(matrix))["members"])
+        return self._every_map(matrix)
 
-    def _piece(self, matrix: np.ndarray, query: PredictQuery, random: Any) -> Answer:
-        members = self.targets.restore(self._run(self.encoder.standardise(matrix))["members"])
+    def _every_map(self, matrix: np.ndarray) -> np.ndarray:
+        return self.targets.restore(self.runtime.run(self.encoder.standardise(matrix))["members"])
+
+    def _piece(self, matrix: np.ndarray, query: PredictQuery, random: Any) -> Arrays:
+        members = self._every_map(matrix)
         severities, sign = self._judging.severities(members), self._judging.sign
         answer = {
             "prediction": (members[:, 0, 0] if self.manifest.target else members[:, 0]).copy(),

@@ -1,6 +1,5 @@
 """Checking a bundle that comes from elsewhere, before any runtime opens it."""
 
-import hashlib
 from collections.abc import Iterator
 
 import onnx
@@ -15,8 +14,7 @@ _STANDARD_DOMAINS = ("", "ai.onnx.ml")
 
 def check_graph(manifest: Manifest, graph: bytes) -> None:
     """Refuse a graph that is damaged, would read other files, or needs code beyond the standard."""
-    if hashlib.sha256(graph).hexdigest() != manifest.graph_sha256:
-        raise InputError(f"{GRAPH_FILE} is damaged, or belongs to another {MANIFEST_FILE}")
+    manifest.check_digest(graph)
     try:
         model = onnx.ModelProto.FromString(graph)
     except DecodeError:

@@ -1,9 +1,11 @@
 """`manifest.json`: all that is known about a model apart from its graph."""
 
+import hashlib
 from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError
 
+from tailrace.bundle import GRAPH_FILE, MANIFEST_FILE
 from tailrace.bundle.detector import Detector
 from tailrace.bundle.field_details import Eta, Grid, Storms
 from tailrace.bundle.predict_details import PredictDetails
@@ -170,6 +172,10 @@ class Manifest(Record):
         except ValidationError as error:
             problems = describe_problems(error.errors())
             raise InputError(f"the model's manifest is damaged: {problems}") from None
+
+    def check_digest(self, graph: bytes) -> None:
+        if hashlib.sha256(graph).hexdigest() != self.graph_sha256:
+            raise InputError(f"{GRAPH_FILE} is damaged, or belongs to another {MANIFEST_FILE}")
 
     def to_json(self) -> bytes:
         return self.model_dump_json(indent=2).encode()

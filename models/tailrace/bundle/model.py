@@ -1,9 +1,6 @@
 """What the models of every task share."""
 
-import hashlib
-import math
 import os
-from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -31,8 +28,7 @@ class Model:
 
     def __init__(self, manifest: Manifest, graph: bytes, device: str | Runtime = "auto") -> None:
         """`device` may be a ready runtime, which then stands in for the graph."""
-        if hashlib.sha256(graph).hexdigest() != manifest.graph_sha256:
-            raise InputError(f"{GRAPH_FILE} is damaged, or belongs to another {MANIFEST_FILE}")
+        manifest.check_digest(graph)
         self.manifest = manifest
         self.graph = graph
         self.encoder = (
@@ -44,8 +40,9 @@ class Model:
             if manifest.grid is None
             else FieldEncoder(manifest.columns, manifest.grid)
         )
-        self.runtime = Runtime(graph, device) if isinstance(device, str) else device
-        self._input = manifest.inputs[0].name
+        self.runtime = (
+            Runtime(graph, device, manifest.rows_per_run) if isinstance(device, str) else device
+        )
 
     @property
     def warnings(self) -> list[Notice]:
@@ -84,17 +81,7 @@ class Model:
     def warm(self) -> None:
         """Run the graph once, so that the first request does not pay for setting it up."""
         shape = [axis.size or 1 for axis in self.manifest.inputs[0].axes]
-        self._run(np.zeros(shape, dtype=np.float32))
-
-    def _run(self, batch: np.ndarray) -> dict[str, np.ndarray]:
-        step = self.manifest.rows_per_run
-        if len(batch) <= step:
-            return self.runtime.run({self._input: batch})
-        pieces = [
-            self.runtime.run({self._input: batch[start : start + step]})
-            for start in range(0, len(batch), step)
-        ]
-        return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+        self.runtime.run(np.zeros(shape, dtype=np.float32))
 
     def __repr__(self) -> str:
         manifest = self.manifest
@@ -115,22 +102,3 @@ def check_enough(rows: int) -> None:
         raise InputError(
             f"evaluating takes at least {_FEWEST_ROWS_JUDGED} usable rows, and there are {rows}"
         )
-
-
-def check_number(name: str, value: Any) -> float:
-    """`value` as a finite float, or an `InputError`."""
-    if type(value) is float or (isinstance(value, Real) and not isinstance(value, bool)):
-        try:
-            if math.isfinite(value):
-                return float(value)
-        except OverflowError:
-            pass
-    raise InputError(f"{name} must be a finite number")
-
-
-def check_probability(name: str, value: Any) -> float:
-    """`value` as a float strictly between 0 and 1, or an `InputError`."""
-    number = check_number(name, value)
-    if not 0 < number < 1:
-        raise InputError(f"{name} must lie strictly between 0 and 1, not {number:g}")
-    return number

@@ -1,5 +1,6 @@
 """Serving predict models: the graph maps `rows` to an answer and to the flag `extrapolating`."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from tailrace.bundle.encoder import Encoder
 from tailrace.bundle.manifest import Manifest
 from tailrace.bundle.model import Model, check_enough
+from tailrace.bundle.pieces import Arrays, in_pieces
 from tailrace.bundle.predict_details import PredictDetails
 from tailrace.bundle.predict_query import PredictQuery
 from tailrace.bundle.runtime import Runtime
@@ -16,7 +18,6 @@ from tailrace.evaluate.validation import Validation
 if TYPE_CHECKING:
     import pandas as pd
 
-Answer = dict[str, np.ndarray]
 
 _RAREST = 0.001
 _MOST_VALUES = 10**8
@@ -55,24 +56,20 @@ class PredictModel(Model):
         """Rows by `n` draws of the target, from `engression`."""
         return self.answer(rows, samples=n, seed=seed)["samples"]
 
-    def answer(self, rows: Any, **asked: Any) -> Answer:
+    def answer(self, rows: Any, **asked: Any) -> Arrays:
         """`prediction`, `extrapolating` and what else the model and `PredictQuery` offer."""
         query = PredictQuery.checked(asked)
         return self.answer_table(self.encoder.table(rows), query)
 
-    def answer_table(self, matrix: np.ndarray, query: PredictQuery) -> Answer:
+    def answer_table(self, matrix: np.ndarray, query: PredictQuery) -> Arrays:
         """`answer` for a matrix from `encoder.table`, in the order of `labels(query)`.
 
         Only `samples` depend on a row's place in the matrix.
         """
         self.check(query, len(matrix))
         random = np.random.default_rng(query.seed) if query.samples else None
-        step = self.manifest.rows_per_run
-        if len(matrix) <= step:
-            return self._piece(matrix, query, random)
-        starts = range(0, len(matrix), step)
-        pieces = [self._piece(matrix[at : at + step], query, random) for at in starts]
-        return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+        piece = partial(self._piece, query=query, random=random)
+        return in_pieces(piece, matrix, self.runtime.rows_per_run)
 
     def check(self, query: PredictQuery, rows: int = 1) -> None:
         """Raise `InputError` if this model cannot answer `query` for so many rows."""
@@ -103,8 +100,8 @@ class PredictModel(Model):
 
     def _piece(
         self, matrix: np.ndarray, query: PredictQuery, random: np.random.Generator | None
-    ) -> Answer:
-        outputs = self._run(self.encoder.standardise(matrix))
+    ) -> Arrays:
+        outputs = self.runtime.run(self.encoder.standardise(matrix))
         if self.details.kind == "value":
             answer = {"prediction": self._means.restore(outputs["prediction"])}
         else:
@@ -132,7 +129,7 @@ class PredictModel(Model):
         return self._targets.restore(low + (place - left) * (high - low))
 
     def _judge(self, frame: "pd.DataFrame", order: np.ndarray | None) -> Validation:
-        from tailrace.bundle.predict_validation import joined, judge
+        from tailrace.bundle.predict_validation import gathered, judge
 
         rows, target = slice(None) if order is None else order, self.manifest.target
         assert target is not None
@@ -140,5 +137,6 @@ class PredictModel(Model):
         used = ~np.isnan(values)
         check_enough(int(used.sum()))
         standard = self.encoder.standardise(self.encoder.table(frame))[rows][used]
-        outputs = joined(map(self._run, np.array_split(standard, 1 + len(standard) // 4096)))
+        pieces = np.array_split(standard, 1 + len(standard) // 4096)
+        outputs = gathered(map(self.runtime.run, pieces))
         return judge(outputs, values[used], self.details, target, order is not None)

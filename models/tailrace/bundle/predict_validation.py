@@ -7,6 +7,7 @@ import numpy as np
 
 from tailrace.bundle.encoder import Encoder
 from tailrace.bundle.manifest import Column
+from tailrace.bundle.pieces import joined
 from tailrace.bundle.predict_details import PredictDetails
 from tailrace.evaluate.calibration import count_check
 from tailrace.evaluate.predict import event_risk
@@ -29,14 +30,14 @@ def happened(values: np.ndarray, level: float | None, tail: str, target: Column)
     return values > edge if tail == "upper" else values < edge
 
 
-def joined(pieces: Iterable[Outputs]) -> Outputs:
+def gathered(pieces: Iterable[Outputs]) -> Outputs:
     """A graph's outputs for several batches as one, with the 90% `range` in place of the draws."""
     kept = []
     for piece in map(dict, pieces):
         if "draws" in piece:
             piece["range"] = np.quantile(piece.pop("draws"), [0.05, 0.95], axis=1).T
         kept.append(piece)
-    return {name: np.concatenate([piece[name] for piece in kept]) for name in kept[0]}
+    return joined(kept)
 
 
 def large_errors(outputs: Outputs, values: np.ndarray) -> list[float]:

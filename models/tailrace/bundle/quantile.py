@@ -11,6 +11,7 @@ from tailrace.bundle.history import Windows
 from tailrace.bundle.manifest import Manifest, sign_of
 from tailrace.bundle.mixture import mix
 from tailrace.bundle.model import Model, check_enough
+from tailrace.bundle.pieces import Arrays, in_pieces
 from tailrace.bundle.quantile_query import QuantileQuery, check_level, check_probabilities
 from tailrace.bundle.runtime import Runtime
 from tailrace.bundle.uncertainty import conformal_bounds, intervals
@@ -20,14 +21,11 @@ from tailrace.evaluate.validation import Validation
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["QuantileModel", "QuantileQuery", "check_level", "check_probabilities"]
 
 # Levels are held within this many scales of the centre, so that no later product overflows.
 _FARTHEST_LEVEL = 1e200
 _MIXED_AT_ONCE = 256
 _RAREST = 1e-15
-
-Answer = dict[str, np.ndarray]
 
 
 class _Found(NamedTuple):
@@ -74,7 +72,7 @@ class QuantileModel(Model):
         """Rows by probabilities: the target's mean beyond the quantile, on the tail's side."""
         return self.answer(rows, probabilities, shortfall=True)["shortfall"]
 
-    def answer(self, rows: Any, probabilities: Any = None, **asked: Any) -> Answer:
+    def answer(self, rows: Any, probabilities: Any = None, **asked: Any) -> Arrays:
         """The quantiles and all else that `QuantileQuery` offers, as arrays by name."""
         query = QuantileQuery.checked({"probabilities": probabilities, **asked})
         matrix, order = self._table(rows)
@@ -85,7 +83,7 @@ class QuantileModel(Model):
         """One quantile per probability, of the target `horizon` rows after the end of `history`."""
         return self.forecast_answer(history, probabilities, **asked)["quantiles"][0]
 
-    def forecast_answer(self, history: Any, probabilities: Any = None, **asked: Any) -> Answer:
+    def forecast_answer(self, history: Any, probabilities: Any = None, **asked: Any) -> Arrays:
         """`answer` for that one future row."""
         query = QuantileQuery.checked({"probabilities": probabilities, **asked})
         matrix, order = self._table(history)
@@ -106,19 +104,19 @@ class QuantileModel(Model):
 
     def quantiles_table(self, matrix: np.ndarray, probabilities: Sequence[float]) -> np.ndarray:
         """`quantiles` for a matrix from `encoder.table` and checked probabilities."""
-        step = self.manifest.rows_per_run
-        if len(matrix) > step and not self.horizon:
-            # Piece by piece, every array stays in the processor's cache.
-            pieces = (matrix[at : at + step] for at in range(0, len(matrix), step))
-            return np.concatenate([self.quantiles_table(piece, probabilities) for piece in pieces])
-        standard = self._law.quantiles(self._find(matrix).parameters, probabilities)
-        return self._target_encoder.restore(standard)
 
-    def answer_table(self, matrix: np.ndarray, query: QuantileQuery) -> Answer:
+        def piece(rows: np.ndarray) -> Arrays:
+            standard = self._law.quantiles(self._find(rows).parameters, probabilities)
+            return {"quantiles": self._target_encoder.restore(standard)}
+
+        most = len(matrix) if self.horizon else self.runtime.rows_per_run
+        return in_pieces(piece, matrix, most)["quantiles"]
+
+    def answer_table(self, matrix: np.ndarray, query: QuantileQuery) -> Arrays:
         """`answer` for a matrix from `encoder.table`, in the order of `query.labels()`."""
         return self._answer(self._find(matrix), query)
 
-    def forecast_table(self, matrix: np.ndarray, query: QuantileQuery) -> Answer:
+    def forecast_table(self, matrix: np.ndarray, query: QuantileQuery) -> Arrays:
         """`forecast_answer` for a matrix from `encoder.table`, oldest row first."""
         if self._windows is None:
             raise InputError("this model does not forecast: train one with a horizon, such as 1")
@@ -161,7 +159,7 @@ class QuantileModel(Model):
                 return matrix, order
         return matrix, slice(None)
 
-    def _answer(self, found: _Found, query: QuantileQuery) -> Answer:
+    def _answer(self, found: _Found, query: QuantileQuery) -> Arrays:
         law, rows, restore = self._law, found.parameters, self._target_encoder.restore
         asked = query.probabilities or self._probabilities_of(query.periods or ())
         answer = {"quantiles": restore(law.quantiles(rows, asked))}
@@ -210,7 +208,7 @@ class QuantileModel(Model):
         return np.where(np.abs(values) == LARGEST, standard, values)
 
     def _run_law(self, standard: np.ndarray) -> tuple[Parameters, np.ndarray]:
-        outputs = self._run(standard)
+        outputs = self.runtime.run(standard)
         return Parameters(outputs["knots"], outputs["scale"], outputs["shape"]), outputs["members"]
 
     def _find(self, matrix: np.ndarray) -> _Found:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tailrace.bundle.model import check_number, check_probability
+from tailrace.bundle.checks import check_number, check_probability
 from tailrace.errors import InputError
 from tailrace.schema import Number, Options
 

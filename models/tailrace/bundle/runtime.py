@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -13,11 +13,9 @@ import numpy as np
 from onnxruntime.datasets import get_example
 
 from tailrace.bundle.devices import open_session, operators_on_cpu
+from tailrace.bundle.pieces import Arrays, in_pieces
 from tailrace.errors import InputError
 
-Feeds = Mapping[str, np.ndarray]
-
-_TIMED_ROWS = (4096, 1024, 256, 64, 16, 4, 1)
 # A GPU must win by more than the noise of a few timings.
 _GPU_MARGIN = 0.8
 # All WebGPU sessions share one command queue, and a GPU runs one batch at a time anyway.
@@ -42,21 +40,23 @@ def usable_gpu() -> str | None:
 class Runtime:
     """One loaded graph. `run` may be called from several threads at once."""
 
-    def __init__(self, graph: bytes, device: str = "auto") -> None:
+    def __init__(self, graph: bytes, device: str, rows_per_run: int) -> None:
         self.device = "cpu" if device == "auto" else device
         """Where the largest batches run."""
         self.device_from_rows = 1
         """Smaller batches than this run on the CPU."""
+        self.rows_per_run = rows_per_run
         self._small = self._large = open_session(graph, self.device)
+        (given,) = self._small.get_inputs()
+        self._input, self._row_shape = given.name, given.shape[1:]
         self._outputs = [output.name for output in self._small.get_outputs()]
         if device == "auto" and (gpu := usable_gpu()):
             with suppress(InputError):
                 self._use_where_faster(graph, gpu)
 
-    def run(self, feeds: Feeds) -> dict[str, np.ndarray]:
-        on_gpu = self.device != "cpu" and len(next(iter(feeds.values()))) >= self.device_from_rows
-        outputs = self._run_bound(feeds) if on_gpu else self._small.run(self._outputs, feeds)
-        return dict(zip(self._outputs, outputs, strict=True))
+    def run(self, batch: np.ndarray) -> Arrays:
+        on_gpu = self.device != "cpu" and len(batch) >= self.device_from_rows
+        return in_pieces(self._run_bound if on_gpu else self._run_plain, batch, self.rows_per_run)
 
     def seconds(self, rows: int) -> float:
         """The measured time of a warm run of so many rows."""
@@ -69,41 +69,40 @@ class Runtime:
             "cpu_operators": [] if self.device == "cpu" else operators_on_cpu(self._large),
         }
 
-    def _run_bound(self, feeds: Feeds) -> list[np.ndarray]:
+    def _run_plain(self, batch: np.ndarray) -> Arrays:
+        outputs = self._small.run(self._outputs, {self._input: batch})
+        return dict(zip(self._outputs, outputs, strict=True))
+
+    def _run_bound(self, batch: np.ndarray) -> Arrays:
         with _GPU_TURN:
             binding = self._large.io_binding()
-            for name, values in feeds.items():
-                binding.bind_cpu_input(name, values)
+            binding.bind_cpu_input(self._input, batch)
             for name in self._outputs:
                 binding.bind_output(name)
             self._large.run_with_iobinding(binding)
-            return binding.copy_outputs_to_cpu()
+            return dict(zip(self._outputs, binding.copy_outputs_to_cpu(), strict=True))
 
     def _use_where_faster(self, graph: bytes, gpu: str) -> None:
-        self._large, from_rows = open_session(graph, gpu), None
-        for rows in _TIMED_ROWS:
-            feeds = self._noise(rows)
-            if _best_time(self._run_bound, feeds) > _GPU_MARGIN * _best_time(self.run, feeds):
+        self._large, rows, from_rows = open_session(graph, gpu), self.rows_per_run, None
+        while rows:
+            batch = self._noise(rows)
+            if _best_time(self._run_bound, batch) > _GPU_MARGIN * _best_time(self.run, batch):
                 break
-            from_rows = rows
+            from_rows, rows = rows, rows // 4
         if from_rows is None:
             self._large = self._small
         else:
             self.device, self.device_from_rows = gpu, from_rows
 
-    def _noise(self, rows: int) -> Feeds:
-        normal = np.random.default_rng(0).standard_normal
-        return {
-            tensor.name: normal([rows, *tensor.shape[1:]], dtype=np.float32)
-            for tensor in self._small.get_inputs()
-        }
+    def _noise(self, rows: int) -> np.ndarray:
+        return np.random.default_rng(0).standard_normal([rows, *self._row_shape], dtype=np.float32)
 
 
-def _best_time(run: Callable[[Feeds], object], feeds: Feeds) -> float:
+def _best_time(run: Callable[[np.ndarray], object], batch: np.ndarray) -> float:
     """The least of three, since the first run of a shape also plans memory and builds kernels."""
     best = math.inf
     for _ in range(3):
         started = perf_counter()
-        run(feeds)
+        run(batch)
         best = min(best, perf_counter() - started)
     return best

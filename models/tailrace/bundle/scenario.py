@@ -44,7 +44,7 @@ _FAR_BEYOND_THE_DATA = 100
 _CONTOUR_DRAWS = 20
 
 
-def check_seed(seed: int | None) -> int:
+def seed_or_fresh(seed: int | None) -> int:
     """The given seed, or a fresh one for None, small enough to survive any JSON parser."""
     return secrets.randbits(31) if seed is None else seed
 
@@ -98,7 +98,7 @@ class ScenarioModel(Model):
 
         def generate(noise: np.ndarray) -> np.ndarray:
             pieces = []
-            for start in range(0, len(noise), step := self.manifest.rows_per_run):
+            for start in range(0, len(noise), step := self.runtime.rows_per_run):
                 if check is not None:
                     check()
                 pieces.append(self.generate(noise[start : start + step]))
@@ -126,7 +126,7 @@ class ScenarioModel(Model):
 
     def generate(self, noise: np.ndarray) -> np.ndarray:
         """The scenario that each row of float32 standard normal noise stands for."""
-        rows = self._run(noise.reshape(len(noise), *self._noise_shape))["rows"]
+        rows = self.runtime.run(noise.reshape(len(noise), *self._noise_shape))["rows"]
         return self.encoder.restore(rows.reshape(len(rows), -1))
 
     def contour(self, period: float, points: int = 360) -> "pd.DataFrame":
@@ -145,7 +145,7 @@ class ScenarioModel(Model):
         shape = (_CONTOUR_DRAWS * query.n, self._noise_size)
         noise = np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
         noise[:, 0] = -NormalDist().inv_cdf(chance)
-        outputs = self._run(noise)
+        outputs = self.runtime.run(noise)
         direction, chosen = outputs["direction"], np.arange(query.n)
         if direction.shape[1] == 2:
             angles = np.arctan2(direction[:, 1], direction[:, 0])
@@ -164,7 +164,7 @@ class ScenarioModel(Model):
         """The query with nothing left open, and the event that it asks for."""
         settings = self.manifest.settings
         filled = {
-            "seed": check_seed(query.seed),
+            "seed": seed_or_fresh(query.seed),
             "severity": settings["severity"] if query.severity is None else query.severity,
             "tail": query.tail or settings["tail"],
         }
@@ -275,7 +275,7 @@ class ScenarioModel(Model):
                 noise, rows = draw_within(event, located, generate, self.details, random)
             if query.log_density:
                 units = sum(math.log(c.scale) for c in self.encoder.columns if not c.constant)
-                density = self._run(noise)["log_density"].astype(np.float64) - units
+                density = self.runtime.run(noise)["log_density"].astype(np.float64) - units
                 rows = np.column_stack([rows, density])
             yield rows[:count]
 

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tailrace.bundle import storm_validation
+from tailrace.bundle.block_maxima import simulate_maxima, yearly_maxima
 from tailrace.bundle.field_encoder import FieldEncoder
 from tailrace.bundle.grid import cell_areas, to_xarray, with_rows_described
 from tailrace.bundle.manifest import Manifest, sign_of
 from tailrace.bundle.model import check_enough
 from tailrace.bundle.runtime import Runtime
-from tailrace.bundle.scenario import ScenarioModel, check_seed
+from tailrace.bundle.scenario import ScenarioModel, seed_or_fresh
 from tailrace.bundle.scenario_events import Event, Generate, Located
 from tailrace.bundle.scenario_query import ScenarioHead, ScenarioQuery
 from tailrace.bundle.storm_validation import STORM_COLUMNS
@@ -68,7 +69,7 @@ class StormModel(ScenarioModel):
             )
         query = ScenarioQuery.checked({"n": n, "seed": seed})
         self._check_size(query.n, _MOST_VALUES_SIMULATED, "simulate in parts, with several seeds")
-        seed = check_seed(query.seed)
+        seed = seed_or_fresh(query.seed)
         return to_xarray(self.grid, self._maxima(query.n, seed), "block").assign_attrs(
             seed=str(seed)
         )
@@ -78,9 +79,7 @@ class StormModel(ScenarioModel):
         assert variogram is not None
         assert margins is not None
         random = np.random.default_rng(seed)
-        return storm_validation.simulate_maxima(
-            self.encoder, variogram, margins, self._sign, count, random
-        )
+        return simulate_maxima(self.encoder, variogram, margins, self._sign, count, random)
 
     def _described(self, rows: np.ndarray) -> np.ndarray:
         """Each storm's peak, area and total, on the side that the model was trained for."""
@@ -113,7 +112,7 @@ class StormModel(ScenarioModel):
             data = data if times is None else data.assign_coords(time=np.asarray(times))
         fields = as_fields(self.encoder.variable_of(data))
         if self.storms.margins is not None:
-            fields = storm_validation.yearly_maxima(fields, self._sign)
+            fields = yearly_maxima(fields, self._sign)
         given = self.encoder.with_gaps(fields.array)
         real = given[~self.encoder.mostly_missing(given)]
         check_enough(len(real))

@@ -12,7 +12,8 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from tailrace.bundle.encoder import FARTHEST
 from tailrace.bundle.manifest import Axis, Tensor
-from tailrace.bundle.runtime import Feeds, Runtime
+from tailrace.bundle.pieces import Arrays
+from tailrace.bundle.runtime import Runtime
 from tailrace.training.run import Run, Trained
 
 # Every operator used has a CUDA kernel at this opset.
@@ -34,24 +35,20 @@ class TorchRuntime(Runtime):
 
     def __init__(self, trained: Trained) -> None:
         self._module = trained.module.cpu().eval().requires_grad_(False)
+        self.device, self.rows_per_run = "cpu", trained.rows_per_run
         self._outputs = list(trained.outputs)
 
-    def run(self, feeds: Feeds) -> dict[str, np.ndarray]:
-        results = self._module(*map(torch.tensor, feeds.values()))
+    def _run_plain(self, batch: np.ndarray) -> Arrays:
+        results = self._module(torch.tensor(batch))
         results = results if isinstance(results, tuple) else (results,)
         return {name: r.numpy() for name, r in zip(self._outputs, results, strict=True)}
 
 
 def signature(trained: Trained) -> tuple[list[Tensor], list[Tensor]]:
     """The graph's inputs and outputs."""
-    feeds = _examples(trained)
-    outputs = TorchRuntime(trained).run(feeds)
-    return _describe(trained.inputs, feeds), _describe(trained.outputs, outputs)
-
-
-def _examples(trained: Trained) -> dict[str, np.ndarray]:
-    (name,) = trained.inputs
-    return {name: trained.examples.cpu().numpy()}
+    examples = trained.examples.cpu().numpy()
+    inputs, outputs = dict.fromkeys(trained.inputs, examples), TorchRuntime(trained).run(examples)
+    return _describe(trained.inputs, inputs), _describe(trained.outputs, outputs)
 
 
 def export(trained: Trained, run: Run) -> tuple[bytes, float]:
@@ -75,17 +72,16 @@ def export(trained: Trained, run: Run) -> tuple[bytes, float]:
         value.metadata_props.clear()
     graph = program.model_proto.SerializeToString()
 
-    feeds = _examples(trained)
-    results = TorchRuntime(trained).run(feeds)
+    results = TorchRuntime(trained).run(examples.numpy())
     expected = {name: results[name] for name in results if name not in trained.tied_outputs}
-    return graph, compare(Runtime(graph, "cpu"), feeds, expected)
+    runtime = Runtime(graph, "cpu", trained.rows_per_run)
+    (input_name,) = trained.inputs
+    return graph, compare(runtime, input_name, examples.numpy(), expected)
 
 
-def compare(
-    runtime: Runtime, feeds: dict[str, np.ndarray], expected: dict[str, np.ndarray]
-) -> float:
+def compare(runtime: Runtime, input_name: str, batch: np.ndarray, expected: Arrays) -> float:
     """Raise `ExportError` unless the graph gives `expected`, and stays finite far from the data."""
-    largest, results = 0.0, runtime.run(feeds)
+    largest, results = 0.0, runtime.run(batch)
     for name in expected:
         found = results[name]
         if found.shape != expected[name].shape:
@@ -96,14 +92,14 @@ def compare(
             raise ExportError(f"the graph's {name} differs from torch's by {by_row.max():.2g}")
         largest = max(largest, float(by_row.max()))
     # Rows may hold any value that the encoder lets through; noise is never far past 6.
-    far = {name: np.sign(x) * (10 if name == "noise" else FARTHEST) for name, x in feeds.items()}
+    far = np.sign(batch) * (10 if input_name == "noise" else FARTHEST)
     for name, found in runtime.run(far).items():
         if not np.isfinite(found).all():
             raise ExportError(f"the graph's {name} is not finite for inputs far from the data")
     return largest
 
 
-def _describe(axes: dict[str, tuple[str, ...]], arrays: dict[str, np.ndarray]) -> list[Tensor]:
+def _describe(axes: dict[str, tuple[str, ...]], arrays: Arrays) -> list[Tensor]:
     return [
         Tensor(
             name=name,

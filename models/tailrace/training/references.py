@@ -15,9 +15,9 @@ from tailrace.data.series import Series, as_series, pick_column
 from tailrace.errors import InputError
 from tailrace.evaluate.ordering import times_of
 from tailrace.tails.fitting import fit_series
-from tailrace.tails.record import read_record
 from tailrace.tails.result import Fit
 from tailrace.tails.settings import FitSettings
+from tailrace.training.clock import rows_per_year
 from tailrace.training.layers import reference as laws
 from tailrace.training.predict.eta.methods import ReferenceOptions, StatedLaw
 from tailrace.training.run import Run
@@ -36,17 +36,6 @@ def about(option: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{option}: {error}") from None
-
-
-def rows_per_year(times: Any) -> float | None:
-    """Of the observed time: a record of winters has 90 days a year."""
-    if times is None:
-        return None
-    try:
-        series = as_series(np.cos(np.arange(len(times))), times)
-        return len(times) / read_record(Series(series.values, series.times), FitSettings()).length
-    except InputError:
-        return None  # Such times order the rows, but measure no years.
 
 
 def read_law(

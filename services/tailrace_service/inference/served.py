@@ -3,12 +3,14 @@
 import asyncio
 import threading
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, islice
 from time import monotonic, perf_counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tailrace.bundle.pieces import in_pieces
 from tailrace.bundle.scenario_query import ScenarioQuery
 from tailrace.errors import InputError
 from tailrace.schema import Options
@@ -85,7 +87,7 @@ class Served:
             if len(table) > batch.room:
                 limits.require_at_most(width * len(table), limits.ANSWER_VALUES, "an answer's size")
                 piece = len(table) if whole else max(1, _PIECE_VALUES // width)
-                return computing(self._run_in_pieces, batch, table, piece)
+                return computing(in_pieces, partial(self._run, batch), table, piece)
             if not whole:
                 self._batches[id(options)] = batch
             asyncio.get_running_loop().call_soon(self._gather, batch, 1, 0)
@@ -177,10 +179,6 @@ class Served:
             if not answer.cancelled():
                 answer.set_result({name: values[start:end] for name, values in named})
             start = end
-
-    def _run_in_pieces(self, batch: _Batch, table: np.ndarray, rows: int) -> Columns:
-        parts = [self._run(batch, table[at : at + rows]) for at in range(0, len(table), rows)]
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def _run(self, batch: _Batch, table: np.ndarray) -> Columns:
         self._count_run()

@@ -55,8 +55,10 @@ class Training(Options):
         try:
             check_options(self.task, self.method, options, fields=bool(fields))
         except InputError as as_a_table:
+            if fields is not None:
+                raise
             try:
-                check_options(self.task, self.method, options, fields=fields is not False)
+                check_options(self.task, self.method, options, fields=True)
             except InputError:
                 raise as_a_table from None
         if isinstance(named := options.get("reference"), str):
@@ -122,7 +124,6 @@ class Jobs:
         self._most_open, self._sweep = most_open, sweep
 
     def submit(self, request: JobRequest) -> Job:
-        request.arguments()
         if self.count_open() >= self._most_open:
             raise TooManyError(f"{self._most_open:,} jobs are waiting already (most_jobs)")
         while True:

@@ -15,7 +15,7 @@ from torch import nn
 from tailrace.bundle.encoder import category_label
 from tailrace.bundle.manifest import Column
 from tailrace.bundle.predict_details import PredictDetails
-from tailrace.bundle.predict_validation import Outputs, joined, judge, large_errors
+from tailrace.bundle.predict_validation import Outputs, gathered, judge, large_errors
 from tailrace.data.frames import as_frame
 from tailrace.errors import InputError
 from tailrace.training import dataset as datasets
@@ -115,7 +115,7 @@ def train(
 def outputs_of(predictor: Predictor, problem: Problem, run: Run) -> Outputs:
     names, chunks = _axes(predictor, problem), run.tensor(problem.inputs).split(_ROWS_AT_ONCE)
     with torch.no_grad():
-        return joined(
+        return gathered(
             {name: part.cpu().numpy() for name, part in zip(names, parts, strict=True)}
             for parts in map(predictor.module, chunks)
         )

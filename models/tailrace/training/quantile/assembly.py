@@ -11,6 +11,7 @@ from tailrace.bundle.history import Windows
 from tailrace.bundle.manifest import Column, Law
 from tailrace.bundle.quantile_validation import drivers, judge
 from tailrace.evaluate.calibration import clustering
+from tailrace.training.clock import rows_per_year, unshared
 from tailrace.training.dataset import Dataset
 from tailrace.training.layers.tail import GpdTail, fit_above
 from tailrace.training.quantile.assurance import CONFORMAL_RATES, conformal_scores, covariance
@@ -20,7 +21,6 @@ from tailrace.training.quantile.graph import Graph, Summary
 from tailrace.training.quantile.inputs import Front
 from tailrace.training.quantile.learners.problem import Total, held_out
 from tailrace.training.quantile.methods import QuantileOptions
-from tailrace.training.quantile.series import rows_per_year
 from tailrace.training.run import Run, Trained
 
 _STAND_INS = 16
@@ -88,7 +88,8 @@ def assemble(base: Base, head: Head, options: QuantileOptions, run: Run) -> Trai
         conformal_scores=[*map(conformal_scores, (sizes[0] / far.scale, sizes[1] / scale))][::sign],
         usual_range=np.transpose([*map(_usual_range, columns, table.T)]).tolist(),
         stand_ins=np.transpose([_stand_ins(values, run) for values in table.T]).tolist(),
-        observations_per_year=options.observations_per_year or rows_per_year(base.given, run),
+        observations_per_year=options.observations_per_year
+        or rows_per_year(unshared(base.given.times, run), base.given.target_values),
         history=base.windows and base.windows.history,
     )
     window = {"window": base.windows.history.window} if base.windows else {}

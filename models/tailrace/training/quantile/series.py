@@ -1,4 +1,4 @@
-"""What time means for a quantile model: rows in a year, and the examples of a forecast."""
+"""The examples of a forecast: each target value beside the rows before it."""
 
 from dataclasses import replace
 
@@ -6,39 +6,16 @@ import numpy as np
 
 from tailrace.bundle.history import Windows
 from tailrace.bundle.manifest import History
-from tailrace.data.series import as_series
 from tailrace.errors import InputError
-from tailrace.tails.record import read_record
-from tailrace.tails.settings import FitSettings
 from tailrace.training.dataset import Dataset
 from tailrace.training.quantile.learners.problem import FOLDS
 from tailrace.training.quantile.methods import QuantileOptions
-from tailrace.training.run import Run
 
 _USUAL_WINDOW = 10
 _USUAL_VALUES, _MOST_VALUES = 200, 1000
 _MOST_VALUES_IN_ALL = 5 * 10**8
 # How many of the target's values the volatility remembers.
 _MEMORY = 100
-
-
-def rows_per_year(dataset: Dataset, run: Run) -> float | None:
-    """By the same reading of times and gaps as a fit of return levels."""
-    if dataset.times is None:
-        return None
-    if dataset.times.nunique() < len(dataset.times) / 2:
-        run.warn(
-            "repeated_times",
-            "Several rows share each time, so periods count rows. To ask in years, train with "
-            "observations_per_year: how often one site or unit is observed.",
-        )
-        return None
-    try:
-        series = as_series(dataset.target_values.astype(np.float64), dataset.times)
-        record = read_record(series, FitSettings())
-    except InputError:
-        return None  # Such times, a clock without a date for one, order rows but measure no years.
-    return len(record.values) / record.length
 
 
 def as_examples(

@@ -11,12 +11,12 @@ import pandas as pd
 
 from tailrace.bundle.field_details import Grid
 from tailrace.bundle.severity import Severity
-from tailrace.data.series import Series, as_series
-from tailrace.errors import InputError
+from tailrace.data.series import Series
 from tailrace.tails import declustering
 from tailrace.tails.peaks import extremal_index, run_length_for
 from tailrace.tails.record import Record, read_record
 from tailrace.tails.settings import FitSettings
+from tailrace.training.clock import timed_record, unshared
 from tailrace.training.run import Run
 from tailrace.training.scenario.methods import SeverityOptions
 
@@ -56,26 +56,14 @@ def _record(
     values: np.ndarray, times: pd.Index | None, options: SeverityOptions, run: Run
 ) -> Record:
     stated = options.observations_per_year is not None
-    if times is not None and times.nunique() < len(times) / 2:
-        if not stated:
-            run.warn(
-                "repeated_times",
-                "Several rows share each time, so periods count rows. To ask in years, train with "
-                "observations_per_year.",
-            )
-    elif times is not None:
-        try:
-            timed = as_series(np.zeros(len(values)), times)._replace(values=values)
-            record = read_record(timed, FitSettings())
-        except InputError:
-            pass  # Such times, a clock without a date for one, order rows but measure no years.
-        else:
-            for code, text in record.notices:
-                if code in _CLOCK_NOTICES and not stated:
-                    fact = text.partition(" (")[0]
-                    run.warn(code, f"For periods, {fact}. observations_per_year overrides this.")
-            return record
-    return read_record(Series(values), FitSettings())
+    record = timed_record(values, unshared(times, None if stated else run))
+    if record is None:
+        return read_record(Series(values), FitSettings())
+    for code, text in record.notices:
+        if code in _CLOCK_NOTICES and not stated:
+            fact = text.partition(" (")[0]
+            run.warn(code, f"For periods, {fact}. observations_per_year overrides this.")
+    return record
 
 
 def _events_per_extreme(record: Record, values: np.ndarray) -> float:

@@ -19,6 +19,7 @@ from tailrace.bundle.manifest import Column
 from tailrace.data.series import Series
 from tailrace.errors import InputError
 from tailrace.evaluate.fields import levels_at, rmse
+from tailrace.training.clock import rows_per_year
 from tailrace.training.dataset import Needs
 from tailrace.training.fields import FEWEST_FIELDS, common_places
 from tailrace.training.layers.downscaler import WIDTH, Downscaling
@@ -29,7 +30,7 @@ from tailrace.training.layers.observable import Observable
 from tailrace.training.layers.reference import Law
 from tailrace.training.predict.eta.inputs import Labelled, prepare
 from tailrace.training.predict.eta.methods import EtaOptions
-from tailrace.training.references import read_law, rows_per_year
+from tailrace.training.references import read_law
 from tailrace.training.run import Run, Trained
 
 __all__ = ["NEEDS", "prepare", "train"]

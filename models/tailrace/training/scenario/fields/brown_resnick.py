@@ -10,9 +10,10 @@ import torch
 from scipy.special import ndtr, softmax
 from torch import Tensor, nn
 
+from tailrace.bundle.block_maxima import simulate_maxima
 from tailrace.bundle.field_details import Variogram
 from tailrace.bundle.grid import positions
-from tailrace.bundle.storm_validation import SIMULATIONS_CHECKED, simulate_maxima
+from tailrace.bundle.storm_validation import SIMULATIONS_CHECKED
 from tailrace.dependence.husler_reiss import covariance_of, square_root
 from tailrace.dependence.max_stable import BrownResnick, fit_brown_resnick
 from tailrace.tails.formulas import gev_log_rate

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from tailrace.bundle.block_maxima import yearly_maxima
 from tailrace.bundle.field_encoder import FieldEncoder
 from tailrace.bundle.manifest import sign_of
-from tailrace.bundle.storm_validation import STORM_COLUMNS, yearly_maxima
+from tailrace.bundle.storm_validation import STORM_COLUMNS
 from tailrace.data.fields import as_fields, pick_field, variables
 from tailrace.errors import InputError
 from tailrace.training.dataset import Dataset, Needs, folds

@@ -1,0 +1,46 @@
+"""How many years a table's rows cover, by the same reading of times as a fit of return levels."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tailrace.data.series import as_series
+from tailrace.errors import InputError
+from tailrace.tails.record import Record, read_record
+from tailrace.tails.settings import FitSettings
+from tailrace.training.run import Run
+
+
+def timed_record(values: np.ndarray, times: Any) -> Record | None:
+    """None where the times measure no years, as a clock without a date does."""
+    if times is None:
+        return None
+    try:
+        # Standardised values must not be searched for missing-value codes, so zeros stand in.
+        timed = as_series(np.zeros(len(values)), times)._replace(values=values.astype(np.float64))
+        return read_record(timed, FitSettings())
+    except InputError:
+        return None
+
+
+def rows_per_year(times: Any, values: np.ndarray | None = None) -> float | None:
+    """Of the observed time: a record of winters has 90 days a year. NaN in `values` is a gap."""
+    if values is None and times is not None:
+        # A smooth stand-in, so that uneven times are read as samples and not as events.
+        values = np.cos(np.arange(len(times)))
+    record = None if values is None else timed_record(values, times)
+    return None if record is None else len(record.values) / record.length
+
+
+def unshared(times: pd.Index | None, run: Run | None) -> pd.Index | None:
+    """The times, unless several sites or units share each. A `run` is told so."""
+    if times is None or times.nunique() >= len(times) / 2:
+        return times
+    if run is not None:
+        run.warn(
+            "repeated_times",
+            "Several rows share each time, so periods count rows. To ask in years, train with "
+            "observations_per_year: how often one site or unit is observed.",
+        )
+    return None
