@@ -57,6 +57,10 @@ end
 """
 
 
+def _options(headers: Mapping[str, str]) -> list[str]:
+    return [f"-H{name}: {value}" for name, value in headers.items()]
+
+
 def http_load(
     port: int,
     path: str,
@@ -70,16 +74,24 @@ def http_load(
         content.write_bytes(body or b"")
         posting = f'wrk.method = "POST"; wrk.body = io.open("{content}", "rb"):read("*a")'
         script.write_text(posting * (body is not None) + _REPORT)
-        words = [f"-H{name}: {value}" for name, value in headers.items()]
         command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}", "--timeout=30", f"-s{script}"]
-        shown = subprocess.check_output([*command, *words, f"http://127.0.0.1:{port}{path}"])
+        shown = subprocess.check_output(
+            [*command, *_options(headers), f"http://127.0.0.1:{port}{path}"]
+        )
     requests, duration, p99, failed = map(int, shown.split(b"RESULT")[1].split())
     if failed:
         raise RuntimeError(f"{failed} requests to {path} failed")
     return Load(requests, duration / 1e6, p99 / 1e3)
 
 
-def grpc_load(port: int, method: str, message: bytes, connections: int, seconds: int) -> Load:
+def grpc_load(
+    port: int,
+    method: str,
+    message: bytes,
+    headers: Mapping[str, str],
+    connections: int,
+    seconds: int,
+) -> Load:
     """h2load sees no gRPC status, so an answer without a message counts as a failure."""
     with tempfile.TemporaryDirectory() as folder:
         content, log = Path(folder, "body"), Path(folder, "log")
@@ -91,7 +103,7 @@ def grpc_load(port: int, method: str, message: bytes, connections: int, seconds:
             f"-d{content}",
             f"--log-file={log}",
         ]
-        command += ["-Hcontent-type: application/grpc", "-Hte: trailers"]
+        command += _options({"content-type": "application/grpc", "te": "trailers", **headers})
         shown = subprocess.check_output([*command, f"http://127.0.0.1:{port}{method}"], text=True)
         latencies = np.loadtxt(log, usecols=2)
     if int(re.findall(r"\((\d+)\) data", shown)[0]) < 10 * len(latencies):
@@ -99,12 +111,14 @@ def grpc_load(port: int, method: str, message: bytes, connections: int, seconds:
     return Load(len(latencies), seconds, float(np.quantile(latencies, 0.99)) / 1e3)
 
 
-def grpc_stream_load(port: int, method: str, message: bytes, streams: int, seconds: int) -> Load:
+def grpc_stream_load(
+    port: int, method: str, message: bytes, headers: Mapping[str, str], streams: int, seconds: int
+) -> Load:
     """Each stream keeps one request in flight."""
     latencies: list[float] = []
 
     async def converse(channel: grpc.aio.Channel, deadline: float) -> None:
-        call = channel.stream_stream(method)()
+        call = channel.stream_stream(method)(metadata=[*headers.items()])
         while (started := time.perf_counter()) < deadline:
             await call.write(message)
             await call.read()

@@ -44,8 +44,10 @@ def main() -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         model.save(folder)
         publish(state_at(folder / "home"), "bench", model)
-        ours = stack.enter_context(Server(folder / "home", "--no-worker"))
-        servers = [Running("tailrace", True, ours.process, ours.port, ours.grpc_port)]
+        servers = []
+        for name, key in (("tailrace", works.KEY), ("keyless", "")):
+            ours = stack.enter_context(Server(folder / "home", "--no-worker", TAILRACE_API_KEY=key))
+            servers.append(Running(name, True, ours.process, ours.port, ours.grpc_port))
         for peer in options.peers:
             # KServe batches only in a sidecar of its Kubernetes operator.
             for batched in (False,) if peer == "kserve" else (False, True):
@@ -130,10 +132,11 @@ def _compare(
     }
     ours = best["tailrace"].cpu_us
     for name, found in best.items():
-        ratio = f"{found.cpu_us / ours:5.1f}x Tailrace"
+        ratio = f"{found.cpu_us / ours:5.2f}x Tailrace"
         if work.rows > 1:
             ratio += f", {(found.cpu_us - graph) / (ours - graph):4.1f}x net of the graph"
         print(f"  {name:9}{found}   {ratio * (name != 'tailrace')}", flush=True)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -11,6 +11,7 @@ from benchmarks.load import Load, grpc_load, grpc_stream_load, http_load
 from tailrace_service.stubs import inference_pb2, tailrace_pb2
 
 COLUMNS = 16
+KEY = "a-key-for-this-run-only"
 # Three numbers a row, as many as the peers give.
 QUERY: dict[str, Any] = {"probabilities": [0.99, 0.999, 0.9999], "parameters": False}
 
@@ -37,6 +38,7 @@ WORKS = [
 ]
 FORMS = {
     "tailrace": {"JSON", "binary", "gRPC", "gRPC stream"},
+    "keyless": {"JSON", "binary", "gRPC", "gRPC stream"},
     "mosec": {"JSON"},
     "triton": {"JSON", "binary", "gRPC"},
     "kserve": {"JSON", "binary", "gRPC"},
@@ -50,18 +52,19 @@ def rows_for(work: Work) -> np.ndarray:
 
 def run(server: str, port: int, grpc_port: int, work: Work, seconds: int) -> Load:
     """One request that must succeed, then the load."""
-    ours, rows = server == "tailrace", rows_for(work)
+    key = {"authorization": f"Bearer {KEY}"} if server == "tailrace" else {}
+    server, rows = "tailrace" if server == "keyless" else server, rows_for(work)
     if work.form.startswith("gRPC"):
-        method, message = _grpc_request(ours, work, rows)
+        method, message = _grpc_request(server == "tailrace", work, rows)
         with grpc.insecure_channel(f"127.0.0.1:{grpc_port}") as channel:
-            assert next(channel.stream_stream(method)(iter([message])))
+            assert next(channel.stream_stream(method)(iter([message]), metadata=[*key.items()]))
         load = grpc_stream_load if work.form == "gRPC stream" else grpc_load
-        return load(grpc_port, method, message, work.connections, seconds)
+        return load(grpc_port, method, message, key, work.connections, seconds)
     path, body, headers = _http_request(server, work, rows)
     url = f"http://127.0.0.1:{port}{path}"
-    response = httpx.post(url, content=body, headers=headers, trust_env=False)
+    response = httpx.post(url, content=body, headers=headers | key, trust_env=False)
     assert response.is_success, f"{server}: {response.text}"
-    return http_load(port, path, body, headers, work.connections, seconds)
+    return http_load(port, path, body, headers | key, work.connections, seconds)
 
 
 def _http_request(server: str, work: Work, rows: np.ndarray) -> tuple[str, bytes, dict[str, str]]:
