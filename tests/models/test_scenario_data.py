@@ -144,3 +144,19 @@ def test_what_cannot_be_learned_is_refused_by_name(extra, options, message):
     frame = pd.DataFrame({"x": np.random.default_rng(3).normal(size=200), "other": extra})
     with pytest.raises(tailrace.InputError, match=message):
         trained(frame, **options)
+
+
+def test_prices_are_refused_and_their_returns_or_a_sorted_sample_are_not():
+    returns = np.random.default_rng(0).standard_t(4, (1500, 3)) / 100
+    prices = pd.DataFrame(np.exp(returns.cumsum(axis=0)), pd.bdate_range("2015", periods=1500))
+
+    def warnings(data, **options):
+        model = draft(data, task="scenario", method="gaussian-copula", **options)
+        return {notice.code for notice in model.warnings}
+
+    for table in (prices, prices.to_numpy()):
+        with pytest.raises(tailrace.InputError, match="wander like prices"):
+            warnings(table)
+    assert "wandering" in warnings(prices, decluster=False)
+    assert "wandering" in warnings(np.column_stack([returns, prices[0]]))
+    assert "wandering" not in warnings(returns) | warnings(np.sort(returns[:, :1], axis=0))

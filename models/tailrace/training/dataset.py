@@ -9,8 +9,8 @@ import pandas as pd
 
 from tailrace.bundle.encoder import Encoder
 from tailrace.bundle.manifest import Column
-from tailrace.data.frames import as_frame, refuse_damaged
-from tailrace.data.notes import listed, notes_of
+from tailrace.data.frames import as_frame
+from tailrace.data.notes import listed, notes_of, refuse_damaged
 from tailrace.errors import InputError
 from tailrace.evaluate.ordering import counts_time, times_of
 from tailrace.training.columns import describe, why_unused

@@ -35,7 +35,7 @@ def read_periods(
     """`ScenarioDetails`' rates, from rows without gaps, in the user's units and in time order."""
     severity = Severity.of(options.severity, names, grid)(rows)
     record = _record(severity, times, options, run)
-    per_year = len(severity) / record.length if record.in_years else None
+    per_year = len(record.values) / record.length if record.in_years else None
     indices = {}
     if options.decluster is True or (options.decluster == "auto" and record.dependent):
         ranked = {"trained": severity}
@@ -68,6 +68,7 @@ def _record(
 
 def _events_per_extreme(record: Record, values: np.ndarray) -> float:
     """The share of the most extreme rows that are the peak of their run."""
+    values = values[record.rows]
     count = min(len(values) // 5, round(4 * math.sqrt(len(values))))
     extremes = np.flatnonzero(values > np.sort(values)[-count - 1])
     # Without clusters the index is 1 with a standard error of 1 / sqrt(count).

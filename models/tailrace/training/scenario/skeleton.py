@@ -14,6 +14,7 @@ from tailrace.bundle.scenario_details import ScenarioDetails
 from tailrace.bundle.severity import Severity
 from tailrace.data.frames import as_frame
 from tailrace.data.notes import listed
+from tailrace.data.wandering import note_wandering
 from tailrace.errors import InputError
 from tailrace.evaluate.calibration import to_logits
 from tailrace.evaluate.scenario import Judged, draws_checked, judge
@@ -89,6 +90,7 @@ def train(
     given, folds = dataset.rows[usable][:, varying], dataset.folds(FOLDS, run.random)[usable]
     if np.bincount(folds, minlength=FOLDS).min() < len(folds) / (2 * FOLDS):
         folds = np.arange(len(folds)) * FOLDS // len(folds)
+    _check_steady(given, columns, dataset.timed, options, run)
     filled = fill_gaps(given, run.part(0, 0.04, "filling gaps"))
 
     def restored(standard: np.ndarray) -> np.ndarray:
@@ -158,6 +160,28 @@ def _usable_rows(rows: np.ndarray, columns: list[Column], run: Run) -> np.ndarra
             "real values.",
         )
     return usable
+
+
+def _check_steady(
+    rows: np.ndarray, columns: list[Column], timed: bool, options: ScenarioOptions, run: Run
+) -> None:
+    """Scenarios of prices would only replay the record's cheapest and dearest years."""
+    series = [
+        (column.name, values)
+        for column, values in zip(columns, rows.T, strict=True)
+        if timed or not _is_sorted(pd.Index(values).dropna())
+    ]
+    notices = note_wandering(series)
+    most = sum(bool(note_wandering([one])) for one in series) > len(columns) / 2
+    if most and options.decluster is not False:
+        raise InputError(
+            f"{notices[0].message} To learn the levels as they are, set decluster=false."
+        )
+    run.notices.extend(notices)
+
+
+def _is_sorted(values: pd.Index) -> bool:
+    return values.is_monotonic_increasing or values.is_monotonic_decreasing
 
 
 def _examples(module: nn.Module, size: int, run: Run) -> Tensor:

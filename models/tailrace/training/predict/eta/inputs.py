@@ -11,8 +11,8 @@ from tailrace.bundle.field_details import Grid
 from tailrace.bundle.field_encoder import FieldEncoder
 from tailrace.bundle.manifest import Column
 from tailrace.data.fields import as_fields, holds_fields, pick_field, variables
-from tailrace.data.frames import as_frame, refuse_damaged
-from tailrace.data.notes import listed
+from tailrace.data.frames import as_frame
+from tailrace.data.notes import listed, refuse_damaged
 from tailrace.errors import InputError
 from tailrace.evaluate.ordering import time_order, times_of
 from tailrace.training import dataset
