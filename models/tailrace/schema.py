@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from tailrace.errors import InputError
 
@@ -26,6 +26,7 @@ def _name(value: Any) -> Any:
 ColumnName = Annotated[str, BeforeValidator(_name)]
 Number = Annotated[float, BeforeValidator(_refuse_bool)]
 Count = Annotated[int, BeforeValidator(_refuse_bool)]
+Positive = Annotated[Number, Field(gt=0, le=1e15)]
 
 
 class Options(BaseModel):

@@ -98,6 +98,35 @@ FILES = {
         {"2020-01-01T00:40": 1013.2, "2020-01-01T01:40": NAN, "2020-01-01T02:40": 1012},
         {"missing_code"},
     ),
+    "GRDC": (
+        "# Title: GRDC STATION DATA FILE\n# DATA\nYYYY-MM-DD;hh:mm; Value\n"
+        "1980-01-01;--:--;   1120.000\n1980-01-02;--:--;   -999.000\n1980-01-03;--:--; 98.500\n",
+        None,
+        {"1980-01-01": 1120, "1980-01-02": NAN, "1980-01-03": 98.5},
+        {"missing_code"},
+    ),
+    "Hub'Eau": (
+        "code_station;date_obs_elab;resultat_obs_elab;date_prod;code_statut;code_methode\n"
+        "F700;2020-01-01;4120.5;2021-03-01T10:00:00Z;16;8\n"
+        "F700;2020-01-02;3980.0;2021-04-01T10:00:00Z;12;10\n",
+        None,
+        {"2020-01-01": 4120.5, "2020-01-02": 3980},
+        set(),
+    ),
+    "eHYD": (
+        "Messstelle:   ;Ort\nEinheit:   ;m³/s\nWerte:\n"
+        "13.01.1980 00:00:00;  12,5\n14.01.1980 00:00:00; Lücke\n15.01.1980 00:00:00;  11,9\n",
+        None,
+        {"1980-01-13": 12.5, "1980-01-14": NAN, "1980-01-15": 11.9},
+        set(),
+    ),
+    "Water Survey of Canada": (
+        "Daily Discharge (m3/s) (PARAM = 1)\n ID,PARAM,Date,Value,SYM\n"
+        "05AA001,1,1980/01/01,8.1,B\n05AA001,1,1980/01/02,7.9,\n05AA001,1,1980/01/03,8,\n",
+        None,
+        {"1980-01-01": 8.1, "1980-01-02": 7.9, "1980-01-03": 8},
+        {"qualified_values"},
+    ),
     "Yahoo": (
         "Price,Close,High,Volume\nTicker,^X,^X,^X\nDate,,,\n"
         "2010-01-04,1132.98,1133.8,3991400000\n2010-01-05,null,null,null\n"

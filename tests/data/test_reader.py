@@ -14,7 +14,7 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tailrace import InputError, read
+from tailrace import InputError, fit, read
 from tailrace.data import source
 from tailrace.data.reader import read_chunks
 from tailrace.data.series import pick_column
@@ -117,6 +117,42 @@ SAME_TABLE = {
     "json from an api": json.dumps(
         {"data": [{"t": str(day), "flow": str(flow)} for day, flow in ROWS[1:]]}
     ),
+    "geojson": json.dumps(
+        {
+            "type": "FeatureCollection",
+            "features": [{"properties": {"time": str(t), "flow": q}} for t, q in ROWS[1:]],
+        }
+    ),
+    "prometheus": json.dumps(
+        {
+            "data": {
+                "resultType": "matrix",
+                "result": [
+                    {
+                        "metric": {"__name__": "flow"},
+                        "values": [[t.timestamp(), str(q)] for t, q in FRAME.to_numpy()],
+                    }
+                ],
+            }
+        }
+    ),
+    "cloudwatch, newest first": json.dumps(
+        {
+            "MetricDataResults": [
+                {"Label": "flow", "Timestamps": [*map(str, DATES[::-1])], "Values": [*FLOWS[::-1]]}
+            ]
+        }
+    ),
+    "time before date": table("00:00:00 %d/%m/%Y"),
+    "named zone": table("%Y-%m-%d 00:00 EDT"),
+    "unnamed compact dates": table("%Y%m%d", header=("", "flow")),
+    "hour left empty": table("%Y,%m,%d,", header=("Year,Month,Day,Hour", "flow")).replace(
+        ",,", ",0,", 1
+    ),
+    "a second table": CLEAN + "\nOther station\n" + table(number=lambda flow: "1"),
+    "when it was modified": "last_modified,"
+    + "\n".join(f"2024-01-01 10:{at:02d},{row}" for at, row in enumerate(CLEAN.split()))[17:],
+    "two languages": table(header=("Date", "Flow / Débit (cms)")),
     "unix times": FRAME.assign(date=DATES.astype("int64") // 1000).to_csv(index=False),
     "day numbers": FRAME.assign(date=(DATES - pd.Timestamp("1899-12-30")).days).to_csv(index=False),
     "parquet": FRAME.set_index("date").rename_axis(None).tz_localize("UTC").to_parquet(),
@@ -214,6 +250,42 @@ def test_plain_years_and_records_of_a_thousand_years():
     assert str(series("date,x\n0850-01-01,1\n3850-12-31,2\n").times[1])[:10] == "3850-12-31"
 
 
+@pytest.mark.parametrize(
+    ("name", "spelled"),
+    [
+        ("Water year", lambda year: f"{year}/{(year + 1) % 100:02d}"),
+        ("Season", lambda year: f"{year}-{(year + 1) % 100:02d}"),
+        ("Year (Oct-Sep)", lambda year: f"{year}-{year + 1}"),
+        ("WY", "WY{}".format),
+        ("Abflussjahr", str),
+        ("Année hydrologique", str),
+    ],
+)
+@pytest.mark.parametrize("first", [1985, 2000])
+def test_water_years_are_years(name, spelled, first):
+    years = range(first, first + 20)
+    found = series(f"{name};Peak\n" + "".join(f"{spelled(y)};{y % 7},5\n" for y in years))
+    assert found.times.astype("datetime64[Y]").astype(str).tolist() == [*map(str, years)]
+
+
+def test_a_code_does_not_turn_decimals_into_thousands():
+    content = "Datum;Q\n2020-01-01;1,532\n2020-01-02;-999\n2020-01-03;12,087\n"
+    np.testing.assert_array_equal(series(content).values, [1.532, np.nan, 12.087])
+
+
+def test_times_and_sizes_are_converted_to_the_commonest_unit():
+    found = series("p99\n212 ms\n1.5 s\n90 ms\n500 µs\n")
+    assert found.values == pytest.approx([212, 1500, 90, 0.5])
+    assert series("2MiB\n1GiB\n3MiB\n").values.tolist() == [2, 1024, 3]
+
+
+def test_repeated_names_take_the_label_beside_them():
+    below = b"Price,Close,Close\nTicker,A,B\nDate,,\n2020-01-01,1,2\n2020-01-02,3,4\n"
+    above = b",A,,B,\nDate,Flow,Level,Flow,Level\n2020-01-01,1,2,3,4\n2020-01-02,5,6,7,8\n"
+    assert list(read(below)) == ["Close A", "Close B"]
+    assert list(read(above)) == ["Flow A", "Level A", "Flow B", "Level B"]
+
+
 def test_two_digit_years_run_across_the_century():
     found = series("date,x\n" + "".join(f"15/06/{y % 100:02d},{y}\n" for y in range(1895, 2021)))
     assert found.times.astype("datetime64[Y]").astype(int).tolist() == list(range(-75, 51))
@@ -226,6 +298,24 @@ def test_interleaved_stations_are_not_fitted_as_one():
     with pytest.raises(InputError, match="station=A"):
         series(content)
     assert series(content, where="Station=b").values.tolist() == [2] * 30
+
+
+def test_stacked_series_are_refused_also_as_a_bare_column_or_without_overlap():
+    rows = [f"{s},{y},{s * y % 97}\n" for s in (39001, 39002) for y in range(1990, 2020)]
+    frame = read("".join(["station,year,q\n", *rows]).encode())
+    with pytest.raises(InputError, match="station=39001"):
+        fit(frame["q"])
+    assert fit(frame[frame["station"] == 39002]["q"]).count == 30
+    flow_then_level = "".join(f"{1 + (at > 20)},{row}\n" for at, row in enumerate(BODY.split()))
+    with pytest.raises(InputError, match="PARAM=1"):
+        series(f"PARAM,{HEADER}\n{flow_then_level}")
+
+
+def test_a_stray_line_can_be_a_gap_in_a_live_feed():
+    (frame,) = read_chunks(b"1.5\n2.5\ntimeout\n3.5\n", strays_are_gaps=True)
+    found = pick_column(frame, None)
+    np.testing.assert_array_equal(found.values, [1.5, 2.5, np.nan, 3.5])
+    assert codes(found) == ["stray_cell"]
 
 
 @pytest.mark.parametrize("reopen", [pd.read_parquet, read])

@@ -9,7 +9,8 @@ from scipy import stats
 
 import tailrace
 from tailrace.report import figures, report_html, write_report
-from tailrace.report.wording import formatter, summarise
+from tailrace.report.fit_summary import summarise
+from tailrace.report.wording import formatter
 from tailrace.tails.settings import LevelQuery
 
 

@@ -75,7 +75,7 @@ def test_a_copy_is_a_stream_of_its_own():
 
 def test_warming_up_and_gaps_have_no_p_value():
     stream = Stream(warm_up=100)
-    first = stream.observe([*range(100), None])
+    first = stream.observe([*range(100, 0, -1), None])
     assert np.isnan(first.p_value).all()
     assert (first.count, codes(first)) == (100, ["warming_up"])
     second = stream.observe([np.nan, 50.0])

@@ -16,7 +16,6 @@ def test_formulas_match_scipy_inside_and_past_the_end_point(shape):
     gpd, gev = stats.genpareto(shape, scale=2), stats.genextreme(-shape, 1, 2)
     assert_allclose(formulas.gpd_log_survival(VALUES, 2, shape), gpd.logsf(VALUES), 1e-11)
     assert_allclose(formulas.gpd_log_density(VALUES, 2, shape), gpd.logpdf(VALUES), 1e-11)
-    assert_allclose(formulas.gev_log_density(VALUES, 1, 2, shape), gev.logpdf(VALUES), 1e-11)
     assert_allclose(-np.exp(formulas.gev_log_rate(VALUES, 1, 2, shape)), gev.logcdf(VALUES), 1e-11)
     assert_allclose(formulas.gpd_excess(-VALUES, 2, shape), gpd.isf(np.exp(-VALUES)), 1e-11)
 

@@ -4,6 +4,8 @@ import pytest
 from tests.tails.samples import YEAR, codes, daily, gev, gpd
 
 import tailrace
+from tailrace.tails.answer import levels_answer
+from tailrace.tails.settings import LevelQuery
 
 
 def years_of(series, **settings):
@@ -115,3 +117,44 @@ def test_periods_count_blocks_or_observations_unless_a_rate_is_given():
     assert tailrace.fit(monthly, threshold=11).period_unit == "observations"
     cut = tailrace.fit(monthly, block="year", observations_per_year=12)
     assert (cut.extremes == monthly.reshape(20, 12).max(axis=1)).all()
+
+
+@pytest.mark.parametrize("revision", [1.0, 0.98])
+def test_overlapping_downloads_count_each_time_once(revision):
+    days = daily(15)
+    fit = tailrace.fit(pd.concat([days[-2000:] * revision, days]))
+    assert fit.parameters() == tailrace.fit(days).parameters()
+    assert fit.record_length == tailrace.fit(days).record_length
+    assert "repeated_times" in codes(fit)
+
+
+def test_annual_peaks_pasted_twice_count_once():
+    peaks, years = gev(30), np.arange(1990, 2020)
+    assert tailrace.fit(np.tile(peaks, 2), times=np.tile(years, 2)).count == 30
+
+
+def test_the_lows_of_a_river_that_runs_dry_are_counted():
+    years = 200
+    lows = np.maximum(np.random.default_rng(0).uniform(-0.3, 0.7, years), 0)
+    fit = tailrace.fit(lows, times=np.arange(1800, 1800 + years), tail="lower")
+    levels = fit.return_level([2, 10, 1000], confidence=0.999)
+    assert levels.ci_lower[0] < 0.2 < levels.ci_upper[0]
+    assert levels.level[1:].tolist() == levels.ci_lower[1:].tolist() == [0, 0]
+    assert fit.return_period(0.0) == pytest.approx(1 / np.mean(lows == 0))
+    query = LevelQuery(return_period_of=[0], confidence=0.999)
+    (row,) = levels_answer(fit, query)["return_periods"]
+    assert row["ci_lower"] < 1 / 0.3 < row["ci_upper"]
+    assert "runs_dry" in codes(fit)
+
+
+def test_a_daily_series_that_runs_dry_has_no_negative_flow():
+    fit = tailrace.fit((daily(15) - 0.2).clip(lower=0), tail="lower")
+    assert fit.return_level(100)[1:4] == (0, 0, 0)
+    assert fit.value_at_risk([0.1, 0.5]) == pytest.approx([0, np.log(2) - 0.2], abs=0.05)
+
+
+def test_whole_degrees_that_stop_at_zero_can_still_pass_it():
+    fit = tailrace.fit_gev(np.repeat([0, 1, 2, 3, 4, 5, 6], [3, 3, 6, 9, 9, 7, 3]), tail="lower")
+    answer = levels_answer(fit, LevelQuery(periods=[100]))
+    assert answer["levels"][0]["level"] < 0
+    assert "below_zero" in [note["code"] for note in answer["warnings"]]

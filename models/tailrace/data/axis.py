@@ -19,6 +19,7 @@ _SAMPLE = 50
 _SPREADSHEET_DAY_ZERO = np.datetime64("1899-12-30", "us")
 _LAST_SPREADSHEET_DAY = 110_000  # the year 2200
 _CLOCK = re.compile(CLOCK)
+_WATER_YEAR = re.compile(r"(?i:wy) ?(\d{4})|(\d{4}) ?[-/\u2013] ?(?:\d\d)?(\d\d)")
 
 
 def holds_dates(texts: list[str]) -> bool:
@@ -47,7 +48,8 @@ class TimeAxis:
             stamps = self._parse(frame[first], place, notes)
             if others:
                 stamps = times.as_times(stamps) + _clocks(frame[others[0]])
-            index = pd.Index(stamps, name=first, copy=False)
+            is_named = stamps.dtype.kind == "M" or names.names_time(first)
+            index = pd.Index(stamps, name=first if is_named else "year", copy=False)
             if index.hasnans:
                 row = int(np.argmax(index.isna()))
                 notes.problems[first] = f"column {shown(first)}, {place(row)}: the time is missing"
@@ -62,14 +64,15 @@ class TimeAxis:
             return _calendar_parts(frame, chosen) or [chosen, *_clock_column(frame, chosen)]
         dated = [name for name in frame.columns if _is_dated(frame[name])]
         if dated:
-            # A creation date is the same in every row, and a secondary date is often empty.
-            chosen = max(dated, key=lambda name: _varies_and_is_filled(frame[name]))
+            chosen = max(dated, key=lambda name: _merit_as_times(frame[name]))
             return [chosen, *_clock_column(frame, chosen)]
-        for name in frame.columns:
-            if names.names_time(name) and _holds_years(frame[name], names.names_year(name)):
+        for name, column in frame.items():
+            if _water_years(column) is not None:
+                return [name]
+            if names.names_time(name) and _holds_years(column, names.names_year(name)):
                 parts = _calendar_parts(frame, name) or [name]
-                ordered = frame[name].is_monotonic_increasing or frame[name].is_monotonic_decreasing
-                if ordered or not frame.duplicated(parts).any():
+                ordered = column.is_monotonic_increasing or column.is_monotonic_decreasing
+                if ordered or not frame.duplicated([*parts, *series_labels(frame)]).any():
                     return parts
         return []
 
@@ -77,6 +80,8 @@ class TimeAxis:
         label = f"column {shown(column.name)}"
         if column.dtype.kind == "M":
             return times.as_times(column)
+        if (years := _water_years(column)) is not None:
+            return years
         if not _is_numeric(column):
             self._parser = self._parser or DateParser(label, self.options.date_order)
             return self._parser.parse(pa.array(column.astype("str")), place, notes)
@@ -95,6 +100,12 @@ class TimeAxis:
         if (bad := np.flatnonzero(np.isnat(stamps) & ~np.isnan(numbers))).size:
             raise InputError(f"{label}, {place(bad[0])}: {numbers[bad[0]]:.0f} is not a date")
         return stamps
+
+
+def series_labels(frame: pd.DataFrame) -> list[Any]:
+    """The columns that may tell stations or quantities apart, in a table that stacks several."""
+    named = (c for c in frame.columns if names.names_identifier(c) or names.names_quantity(c))
+    return [name for name in named if frame[name].nunique() <= max(1, len(frame) / 5)]
 
 
 def _is_numeric(column: pd.Series) -> bool:
@@ -140,6 +151,19 @@ def _holds_years(column: pd.Series, named: bool) -> bool:
     return bool(np.all(column.to_numpy(np.float64, na_value=np.nan) % 1 == 0))
 
 
+def _water_years(column: pd.Series) -> NDArray[np.int64] | None:
+    """The first year in each of 1998/99, 1998-1999 or WY1998, if all cells are of that kind."""
+    if _is_numeric(column) or len(column) < 2 or not _WATER_YEAR.fullmatch(str(column.iloc[0])):
+        return None
+    years = []
+    for cell in column:
+        found = _WATER_YEAR.fullmatch(str(cell).strip())
+        if not found or (found[2] and (int(found[2]) + 1) % 100 != int(found[3])):
+            return None
+        years.append(int(found[1] or found[2]))
+    return np.array(years)
+
+
 def _holds_day_numbers(column: pd.Series) -> bool:
     """Spreadsheet dates. Only a column called date may start near 1900: others count from 1."""
     name = names.plain(column.name)
@@ -150,9 +174,11 @@ def _holds_day_numbers(column: pd.Series) -> bool:
     return bool(column.min() >= 10_000) and column.diff().lt(0).mean() < 0.01
 
 
-def _varies_and_is_filled(column: pd.Series) -> tuple[bool, bool]:
+def _merit_as_times(column: pd.Series) -> tuple[bool, ...]:
+    """A creation date is the same in every row, and a secondary date is often empty."""
     sample = _spread(column)
-    return sample.nunique() > 1, bool(sample.notna().mean() > 0.9)
+    is_filled = bool(sample.notna().mean() > 0.9)
+    return sample.nunique() > 1, is_filled, not names.names_bookkeeping(column.name)
 
 
 def _clock_column(frame: pd.DataFrame, dates: Any) -> list[Any]:
@@ -197,8 +223,9 @@ def _calendar_parts(frame: pd.DataFrame, year: Any) -> list[Any]:
 def _from_parts(frame: pd.DataFrame, parts: list[Any], place: Place) -> times.Times:
     given = [frame[name].to_numpy(np.float64, na_value=np.nan) for name in parts]
     year, month, day, hour, minute = given + [np.zeros(1)] * (5 - len(given))
-    # As in dates written whole, a month or day that is not known counts as the first.
-    stamps = times.compose(year, np.fmax(month, 1), np.fmax(day, 1), hour * 3600 + minute * 60)
+    # As in dates written whole, a month, day or hour that is not known counts as the first.
+    seconds = np.nan_to_num(hour) * 3600 + np.nan_to_num(minute) * 60
+    stamps = times.compose(year, np.fmax(month, 1), np.fmax(day, 1), seconds)
     if (bad := np.flatnonzero(np.isnat(stamps))).size:
         fields = ", ".join(f"{n} {v[bad[0]]:g}" for n, v in zip(parts, given, strict=True))
         raise InputError(f"{place(bad[0])}: {fields} is not a date")

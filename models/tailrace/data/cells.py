@@ -18,14 +18,22 @@ MISSING_NUMBER = frozenset(
     {word.lower() for word in MISSING_TEXT}
     | {"none", "nil", "missing", "m", "mm", "nd", "n.a.", "no data", "nodata", "<na>", "nat"}
     | {"-", "--", "---", "\u2013", "\u2014", ".", "..", "?", "*", "**", "***", "#nv"}
+    | {"lücke", "luecke", "fehlwert", "lacune"}
 )
 # What the USGS writes in place of a value that it could not measure.
 UNMEASURED = frozenset(
     {"ice", "eqp", "ssn", "bkw", "dis", "rat", "mnt", "fld", "dry", "zfl", "pr", "pmp", "tst"}
 )
 
+# Dashboards and Go write each value in whichever of these units suits its size.
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "min": 60}
+_SECONDS |= {"mins": 60, "h": 3600, "hour": 3600, "hours": 3600}
+_BYTES = {"B": 1, "kB": 1e3, "KB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12}
+_BYTES |= {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
+
 UNIT = (
-    r"[mck]?m|ft|in|cfs|cumecs?|[hk]?pa|[mk]?g|m?s|l|[km]?wh?|usd|eur|gbp|°[cf]?|deg ?[cf]"
+    r"[mck]?m|ft|in|cfs|cumecs?|[hk]?pa|[mk]?g|[mnuµ]?s|([kmgt]i?)?b|l"
+    r"|[km]?wh?|usd|eur|gbp|°[cf]?|deg ?[cf]"
     r"|(m|ft|l)\^?[3³]? ?/ ?s|mm/\w+|km/h|mph|kn|ppb|ppm"
 )
 
@@ -80,7 +88,19 @@ def unit_of(text: str) -> str | None:
     """The unit, with any space before it, of a quantity such as 4.03 m."""
     found = _QUANTITY.fullmatch(text)
     # 5s and 10d are column widths in USGS files.
-    return found[2] if found and found[2] != "s" and is_number(found[1]) else None
+    is_width = found and found[2] == "s" and found[1].isdigit()
+    return found[2] if found and not is_width and is_number(found[1]) else None
+
+
+def without_unit(texts: Any, unit: str) -> Any:
+    """A `cleaned` array without `unit`. Other units of time or of bytes are converted to it."""
+    if sizes := next((sizes for sizes in (_SECONDS, _BYTES) if unit.strip() in sizes), None):
+        parts = pc.extract_regex(texts, rf"^(?P<n>-?\d+(?:\.\d+)?) ?(?P<u>{'|'.join(sizes)})$")
+        factors = pa.array([size / sizes[unit.strip()] for size in sizes.values()], pa.float64())
+        factors = factors.take(pc.index_in(pc.struct_field(parts, "u"), pa.array(list(sizes))))
+        numbers = pc.multiply(pc.cast(pc.struct_field(parts, "n"), pa.float64()), factors)
+        texts = pc.coalesce(pc.cast(numbers, texts.type), texts)
+    return pc.replace_substring_regex(texts, rf"(\d)\Q{unit}\E$", r"\1")
 
 
 @dataclass

@@ -24,6 +24,8 @@ USUAL_CODES = _with_float32(
     [sign * code for code in _NINES + _FILL_VALUES for sign in (1, -1)]
     + [-99, -99.9, -99.99, -99.999, -777, -888, -7777, -8888, -9998, -32767, -32768, -2147483648]
 )
+SCREENED = USUAL_CODES | {-1.0}
+"""An array is searched for codes if it starts or ends at one of these."""
 # Measurements take these values often enough that they need stronger evidence.
 _SHORT_CODES = _with_float32([99, 99.9, 99.99, 99.999, -9, -9.9, -9.99, -9.999, 32767, 65535])
 _ALL_CODES = np.array(sorted(USUAL_CODES | _SHORT_CODES))
@@ -57,6 +59,8 @@ def find_codes(values: NDArray[np.float64]) -> Codes:
     found = Codes({}, {})
     low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
     possible = _ALL_CODES[(low <= _ALL_CODES) & (high >= _ALL_CODES)]
+    if is_lone := low < 0 < high and low % 1 == 0 and _is_lone_negative(low, values):
+        possible = np.append(possible, low)
     if not possible.size:
         return found
     suspect = np.isin(values, possible)
@@ -66,7 +70,7 @@ def find_codes(values: NDArray[np.float64]) -> Codes:
     codes, counts = np.unique(values[suspect], return_counts=True)
     outermost = codes[(codes < rest.min(initial=np.inf)) | (codes > rest.max(initial=-np.inf))]
     for code, count in zip(codes.tolist(), counts.tolist(), strict=True):
-        usual = code in USUAL_CODES
+        usual = code in USUAL_CODES or (is_lone and code == low)
         if not rest.size:
             if usual:
                 found.missing[code] = count
@@ -86,6 +90,15 @@ def find_codes(values: NDArray[np.float64]) -> Codes:
 
 def without_codes(values: NDArray[np.float64], codes: list[float]) -> NDArray[np.float64]:
     return np.where(np.isin(values, codes), np.nan, values) if codes else values
+
+
+def _is_lone_negative(low: float, values: NDArray[np.float64]) -> bool:
+    """Whether `low` repeats as the only negative value, apart from the others: -1 as a flow."""
+    count = np.count_nonzero(values == low)
+    if not 3 <= count < values.size / 2 or count < np.count_nonzero(values < 0):
+        return False
+    rest = np.unique(values[values >= 0][:100_000])
+    return rest.size >= 20 and (rest[0] - low) > 4 * np.median(np.diff(rest[:20]))
 
 
 def _reach(code: float, rest: NDArray[np.float64]) -> float:

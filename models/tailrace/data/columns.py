@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tailrace.data import cells, flags, names
 from tailrace.data.axis import TimeAxis, holds_dates
+from tailrace.data.calendars import unfold_days
 from tailrace.data.codes import find_codes, without_codes
 from tailrace.data.notes import KEY, Notes, listed, shown
 from tailrace.data.options import DecimalMark, ReadOptions
@@ -47,8 +48,9 @@ class RawTable:
 class Typist:
     """Types the pieces of one table in turn. What the first piece shows holds for the rest."""
 
-    def __init__(self, options: ReadOptions) -> None:
+    def __init__(self, options: ReadOptions, strays_are_gaps: bool = False) -> None:
         self.options = options
+        self._strays_are_gaps = strays_are_gaps
         self._axis = TimeAxis(options)
         self._kinds: dict[str, str] = {}
         self._units: dict[str, str] = {}
@@ -78,7 +80,7 @@ class Typist:
         flags.note_qualifiers(frame, raw.preamble, raw.notes)
         flags.note_units(frame, raw.preamble, raw.notes)
         frame.attrs[KEY] = asdict(raw.notes)
-        return frame
+        return frame if self.options.time_column else unfold_days(frame)
 
     def _typed(self, raw: RawTable) -> dict[str, Any]:
         typed: dict[str, Any] = {}
@@ -100,7 +102,7 @@ class Typist:
             else:
                 array = cells.cleaned(array)
                 if name in self._units:
-                    array = pc.replace_substring_regex(array, rf"\Q{self._units[name]}\E$", "")
+                    array = cells.without_unit(array, self._units[name])
                 typed[name] = None
                 parsed[name] = array, cells.parse_numbers(array, points_may_group)
         shown_marks = {numbers.mark for _, numbers in parsed.values()} - {None}
@@ -116,7 +118,7 @@ class Typist:
         units = Counter(map(cells.unit_of, words)).most_common(1)
         if units and units[0][0]:
             self._units[name] = units[0][0]
-            words = [text.removesuffix(units[0][0]) for text in words]
+            words = cells.without_unit(pa.array(words), units[0][0]).to_pylist()
         numbers = [text for text in words if cells.is_number(text)]
         if not texts:
             return "numbers"  # as far as this piece shows
@@ -178,12 +180,12 @@ class Typist:
             elif word.lower() in cells.UNMEASURED:
                 unmeasured.append(word)
             elif not self._is_missing(word):
-                raw.notes.problems.setdefault(
-                    name,
-                    f"{label}, {raw.place(unread[first[at]])}: {shown(word)} is not a number; "
-                    "correct it, or list it under missing (--missing)",
-                )
-                return None
+                stray = f"{label}, {raw.place(unread[first[at]])}: {shown(word)} is not a number"
+                if not self._strays_are_gaps:
+                    cure = "correct it, or list it under missing (--missing)"
+                    raw.notes.problems.setdefault(name, f"{stray}; {cure}")
+                    return None
+                raw.notes.notice(name, "stray_cell", f"{stray}, and was taken as a gap.")
         if unmeasured:
             message = f"{label}: cells marked {listed(unmeasured)} were read as missing."
             raw.notes.notice(name, "unmeasured_values", message)
@@ -201,6 +203,8 @@ class Typist:
         other: DecimalMark = "." if seen == "," else ","
         marked = [word for word in numbers.words if seen in word]
         bare = [word for word in numbers.words if word.lstrip("-").isdigit()]
+        if not any(word.startswith("-") for word in marked):
+            bare = [word for word in bare if word[0] != "-" and word != "999"]  # those are codes
         # 987 beside 1,234 is a smaller number; 2 beside 1,234 may be one without decimals.
         hundreds = any(len(word.lstrip("-")) == 3 for word in bare)
         rounded = 2 * sum(word.endswith("0") for word in marked) > len(marked)

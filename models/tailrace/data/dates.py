@@ -19,7 +19,8 @@ CLOCK = (
     r"(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
     r" ?(?P<half>[ap]\.?m\.?)?"
 )
-_ZONE = r" ?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?"
+_LOCAL_ZONE = r"[a-z]{1,3}t|mes?z"  # names such as CST and IST have several meanings
+_ZONE = rf" ?(?:z|utc|{_LOCAL_ZONE})?(?:(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?"
 _TIME = rf"(?:(?:t|,? +|_){CLOCK}{_ZONE}|z)?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _MONTH_NAMES = [
@@ -42,6 +43,7 @@ _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _FORMS = [
     rf"(?P<year>\d{{3,5}})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?){_TIME}",
     rf"(?P<first>\d\d?)(?P<mark>[-/.]) ?(?P<middle>\d\d?)[-/.] ?(?P<last>\d{{4}}|\d\d){_TIME}",
+    rf"{CLOCK} (?P<first>\d\d?)(?P<mark>[-/.])(?P<middle>\d\d?)[-/.](?P<last>\d{{4}})",
     rf"{_WEEKDAY}{_DAY}[-/ ]?{_NAME}[-/, ]*(?P<year>\d{{4}}|\d\d){_TIME}",
     rf"{_WEEKDAY}{_NAME}[-/ ]{_DAY}[-/, ]+(?P<year>\d{{4}}|\d\d){_TIME}",
     rf"(?P<year>\d{{4}})[-/ ]{_NAME}(?:[-/ ](?P<day>\d\d?))?{_TIME}",
@@ -66,6 +68,12 @@ def looks_like_date(text: str) -> bool:
         and not text.isdigit()
         and _ANY_FORM.fullmatch(text.lower()) is not None
     )
+
+
+def month_named(name: Any) -> int:
+    """The number of the month that a column is named after, or 0."""
+    found = re.fullmatch(_NAME, str(name).strip().lower())
+    return _MONTHS[found["name"]] if found else 0
 
 
 @dataclass

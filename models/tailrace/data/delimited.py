@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-import clevercsv
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from tailrace.data import cells
 from tailrace.data.columns import RawTable
-from tailrace.data.layout import HEAD_ROWS, Layout, Row, find_layout, is_comment, is_value
+from tailrace.data.layout import HEAD_ROWS, Layout, find_layout
 from tailrace.data.notes import Notes
 from tailrace.data.options import ReadOptions
+from tailrace.data.rows import Row, is_comment, is_value
 from tailrace.errors import InputError
 
 _HEAD_CHARACTERS = 1 << 20
@@ -72,6 +72,8 @@ def _read_head(texts: Iterator[str], options: ReadOptions) -> tuple[str, str, La
 def _find_delimiter(lines: list[str]) -> str:
     lines = [line for line in lines if line.strip() and not is_comment([line])]
     late = lines[-40:] if len(lines) > 80 else lines[len(lines) // 2 :]
+    if late and all(cells.unit_of(line.strip()) for line in late):
+        return _NO_DELIMITER
     if all(cells.is_number(line) for line in late):
         # 12,5 is one number, unless a header gives it two names.
         above = next((line for line in lines[::-1] if not cells.is_number(line)), None)
@@ -80,6 +82,12 @@ def _find_delimiter(lines: list[str]) -> str:
     shown_lines = max(2, _SNIFFED_CHARACTERS // max(map(len, late), default=1))
     sample = "".join(line[:_SNIFFED_CHARACTERS].strip(" ") + "\n" for line in late[-shown_lines:])
     offered = [mark for mark in ",;\t|" if 2 * sample.count(mark) > sample.count("\n")] or [" "]
+    if len(offered) > 1 and "," in offered and not re.search(r"\D,|,\D", sample):
+        offered.remove(",")  # they are decimal marks
+    if len(offered) == 1 and offered != [" "]:
+        return offered[0]
+    import clevercsv  # slow to import
+
     sample = _DIGIT_GROUP.sub("", sample) if offered != [" "] else sample
     dialect = clevercsv.Detector().detect(sample.replace("\0", "") or "\n", delimiters=offered)
     if dialect is None:

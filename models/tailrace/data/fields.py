@@ -8,7 +8,7 @@ import numpy as np
 
 from tailrace.data import names
 from tailrace.data.codes import find_codes
-from tailrace.data.notes import listed, shown
+from tailrace.data.notes import listed, refuse_damaged, shown
 from tailrace.errors import InputError, Notice
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ MOST_VALUES = 2**27
 _ROWS = re.compile(r"(valid )?time( \w+)?|samples?|events?|scenarios?|storms?|seasons?|days")
 _AXES = {
     "latitude": re.compile(r"(\w+ )?lat(itude)?( ?\w{1,6})?|[cf]lat"),
-    "longitude": re.compile(r"(\w+ )?lon(gitude|g)?( ?\w{1,6})?|[cf]lon"),
+    "longitude": re.compile(r"(\w+ )?lon(gitude|g)?( ?\w{1,6})?|[cf]lon|lng"),
     "y": re.compile(r"(\w+ )?y( \w+|[cf\d])?|rlat|north(ing)?( \w+)?"),
     "x": re.compile(r"(\w+ )?x( \w+|[cf\d])?|rlon|east(ing)?( \w+)?"),
 }
@@ -43,6 +43,15 @@ def axis_of(name: Any) -> str | None:
     """`latitude`, `longitude`, `y` or `x`, if the name says so."""
     plain = names.plain(name)
     return next((axis for axis, pattern in _AXES.items() if pattern.fullmatch(plain)), None)
+
+
+def place_columns(columns: Any) -> list[Any]:
+    """Which of a table's columns are its longitude and latitude, or else its x and y."""
+    axes = {axis_of(name): name for name in reversed(columns)}
+    for pair in (("longitude", "latitude"), ("x", "y")):
+        if set(pair) <= axes.keys():
+            return [axes[axis] for axis in pair]
+    raise InputError(f"coordinates needs columns lon and lat, or x and y; it has {listed(columns)}")
 
 
 def holds_fields(data: Any) -> bool:
@@ -80,11 +89,7 @@ def variables(data: Any, coordinates: Any = None) -> dict[str, "xr.DataArray"]:
         name = str(data.name or "value")
         return {name: data.rename(name)}
     placed = _placed(data)
-    return {
-        str(name): placed[name]
-        for name in placed.data_vars
-        if not str(name).endswith(("bnds", "bounds"))
-    }
+    return {str(name): placed[name] for name in placed.data_vars if not names.names_bounds(name)}
 
 
 def pick_field(found: Mapping[str, "xr.DataArray"], name: str | None, option: str) -> str:
@@ -187,7 +192,7 @@ def _placed(dataset: "xr.Dataset") -> "xr.Dataset":
 def _stations(frame: "pd.DataFrame", coordinates: Any) -> "xr.DataArray":
     import xarray as xr
 
-    from tailrace.data.frames import measurements, refuse_damaged, with_times
+    from tailrace.data.frames import column_values, measurements, with_times
 
     frame = with_times(frame).rename(columns=str)
     places = _places(coordinates, set(frame.columns))
@@ -197,7 +202,7 @@ def _stations(frame: "pd.DataFrame", coordinates: Any) -> "xr.DataArray":
     refuse_damaged(frame, known)
     values = np.empty((len(frame), len(known)))
     for at, name in enumerate(known):
-        values[:, at] = _numbers(frame[name])
+        values[:, at] = column_values(frame[name])
     index, rows = frame.index, "sample"
     if index.dtype.kind == "M" or names.names_time(index.name):
         rows = "year" if index.dtype.kind in "iu" and index.max() <= 9999 else "time"
@@ -210,17 +215,6 @@ def _stations(frame: "pd.DataFrame", coordinates: Any) -> "xr.DataArray":
     )
 
 
-def _numbers(column: "pd.Series") -> np.ndarray:
-    import pandas as pd
-
-    numbers = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-    if (wrong := ~np.isfinite(numbers) & column.notna().to_numpy()).any():
-        row = int(wrong.argmax())
-        cell = f"column {shown(column.name)}, row {row + 1}"
-        raise InputError(f"{cell}: {shown(column.iloc[row])} is not a finite number")
-    return numbers
-
-
 def _places(coordinates: Any, stations: set[str]) -> "pd.DataFrame":
     """The two coordinates of each station, from a table or a mapping of names to (x, y)."""
     from tailrace.data.frames import as_frame
@@ -231,13 +225,7 @@ def _places(coordinates: Any, stations: set[str]) -> "pd.DataFrame":
         table = table.T if named else table.T.set_axis(["x", "y"], axis="columns")
     labels = [table.index, *(table[name].astype(str) for name in table.columns)]
     table = table.set_axis(list(max(labels, key=lambda found: len(stations & set(found)))))
-    axes = {axis_of(name): name for name in reversed(table.columns)}
-    pair = ("longitude", "latitude") if {"longitude", "latitude"} <= axes.keys() else ("x", "y")
-    if not set(pair) <= axes.keys():
-        raise InputError(
-            f"coordinates needs columns lon and lat, or x and y; it has {listed(table.columns)}"
-        )
-    places = table.loc[table.index.isin(stations), [axes[axis] for axis in pair]]
+    places = table.loc[table.index.isin(stations), place_columns(table.columns)]
     if places.index.has_duplicates:
         raise InputError(
             f"coordinates names {listed(places.index[places.index.duplicated()])} twice"

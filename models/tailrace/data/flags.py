@@ -12,7 +12,7 @@ from tailrace.data.notes import Notes, listed, shown
 
 _GOOD = {"", "0", "a", "v", "ok", "good", "valid", "verified", "approved", "checked", "false"}
 _FLAG_WORDS = {"cd", "flag", "flags", "qc", "qa", "q", "quality", "qualifier", "qualifiers"}
-_FLAG_WORDS |= {"attributes", "symbol", "code", "codes", "qflag", "data"}
+_FLAG_WORDS |= {"attributes", "symbol", "code", "codes", "qflag", "data", "sym", "qcode", "qual"}
 _LEGEND_LINE = re.compile(r"[#\s]*(\w{1,3}|[<>])(?: \.\.\. | {2,}| = )(\S.*)")
 _LEGEND_PAIR = re.compile(r"(\w)='([^']+)'")
 _MOST_CODES = 8

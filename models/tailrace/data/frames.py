@@ -1,6 +1,6 @@
 """Tables from any library as pandas frames, and the columns in them that hold measurements."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tailrace.data import names
 from tailrace.data.axis import TimeAxis
+from tailrace.data.fields import pick_field
 from tailrace.data.notes import KEY, listed, notes_of, shown
 from tailrace.errors import InputError
 
@@ -60,55 +61,68 @@ def measurements(frame: pd.DataFrame) -> list[Any]:
         for name, column in frame.items()
         if name in problems or (_holds_numbers(column) and column.notna().any())
     ]
-    plain = [name for name in numeric if not names.names_identifier(name)]
-    plain = [name for name in plain if not names.names_flag(name)]
+    plain = [name for name in numeric if not _is_label(frame[name])]
     varying = [name for name in plain if name in problems or _varies(frame[name])]
     return varying or plain or numeric
 
 
-def refuse_damaged(frame: pd.DataFrame | pd.Series, columns: Iterable[Any]) -> None:
-    """Raise for the first of `columns` that the reader found to be numbers with stray text."""
-    problems = notes_of(frame).problems
-    for name in columns if problems else ():
-        if name in problems and (frame if frame.ndim == 1 else frame[name]).dtype.kind not in "iuf":
-            raise InputError(problems[name])
+def numeric_columns(frame: pd.DataFrame) -> list[Any]:
+    """Every column of numbers but identifiers and flags, whatever its values."""
+    return [name for name, c in frame.items() if c.dtype.kind in "iuf" and not _is_label(c)]
 
 
 def refuse_interleaved(frame: pd.DataFrame) -> None:
-    """Raise when the rows are several stations or elements, which must not be fitted as one."""
-    keys = [
-        name
-        for name, column in frame.items()
-        if not names.names_flag(name) or names.names_identifier(name)
-        if names.names_identifier(name) or not _holds_numbers(column)
-    ]
-    if not keys or isinstance(frame.index, pd.RangeIndex) or frame.index.is_unique:
-        return
-    repeats = frame.index.duplicated().mean()
+    """Raise when the rows are several stations or quantities, which must not be fitted as one."""
+    if message := describe_interleaving(frame):
+        raise InputError(message)
+
+
+def describe_interleaving(frame: pd.DataFrame) -> str | None:
+    if isinstance(frame.index, pd.RangeIndex) and frame.index.name is None:
+        return None
+    keys = [name for name in frame.columns if names.names_quantity(name)]
+    others = [n for n, c in frame.items() if names.names_identifier(n) or not _holds_numbers(c)]
+    if others and not frame.index.is_unique and frame.index.duplicated().mean() >= 0.1:
+        keys += sorted(others, key=names.names_flag)
     for name in keys:
         groups = frame[name].dropna().unique()
-        if not 1 < len(groups) <= min(_MOST_SERIES, len(frame) / 5) or repeats < 0.1:
+        if not 1 < len(groups) <= min(_MOST_SERIES, len(frame) / 5):
             continue
         if pd.MultiIndex.from_arrays([frame.index, frame[name]]).duplicated().mean() < 0.002:
             labels = [f"{group:.15g}" if isinstance(group, float) else group for group in groups]
-            raise InputError(
+            return (
                 f"the rows hold {len(groups)} series, told apart by column {shown(name)}: "
                 f"{listed(labels, 8)}; choose one with where (--where) "
                 f"{shown(f'{name}={labels[0]}')}"
             )
+    return None
 
 
 def pick_variable(dataset: Any, name: str | None) -> Any:
     """The variable of an xarray Dataset that is named, or the only one with the most dimensions."""
-    if name is not None:
-        return dataset[names.find_name(name, dataset.data_vars, "variable")]
-    fields = {key: field for key, field in dataset.data_vars.items() if field.dtype.kind in "iuf"}
-    most = max((field.ndim for field in fields.values()), default=0)
-    candidates = [key for key, field in fields.items() if field.ndim == most]
-    candidates = [key for key in candidates if not str(key).endswith(("bnds", "bounds"))]
-    if len(candidates) != 1:
-        raise InputError(f"name the variable to use (column): one of {listed(dataset.data_vars)}")
-    return dataset[candidates[0]]
+    found = {
+        key: field
+        for key, field in dataset.data_vars.items()
+        if name is not None or (field.dtype.kind in "iuf" and not names.names_bounds(key))
+    }
+    return dataset[pick_field(found, name, "column")]
+
+
+def column_values(column: pd.Series) -> np.ndarray:
+    """Float64 with NaN for gaps, also from numbers held as text. Other cells are refused."""
+    numbers = column if _holds_numbers(column) else pd.to_numeric(column.astype(str), "coerce")
+    values = numbers.to_numpy(np.float64, na_value=np.nan)
+    if (wrong := ~np.isfinite(values) & column.notna().to_numpy()).any():
+        row = int(wrong.argmax())
+        cell = f"column {shown(column.name)}, row {row + 1}"
+        raise InputError(f"{cell}: {shown(str(column.iloc[row]))} is not a finite number")
+    return values
+
+
+def _is_label(column: pd.Series) -> bool:
+    name = column.name
+    is_quantity = names.names_quantity(name) and column.nunique() <= len(column) / 5
+    return is_quantity or names.names_identifier(name) or names.names_flag(name)
 
 
 def _holds_numbers(column: pd.Series) -> bool:

@@ -1,36 +1,26 @@
-"""Finds the table among titles, comments, units, totals and footnotes."""
+"""Finds the header and the first row of a table, below any titles, comments and units."""
 
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
-
-import numpy as np
-import pyarrow.compute as pc
 
 from tailrace.data import cells, names
 from tailrace.data.columns import RawTable
 from tailrace.data.dates import looks_like_date
-from tailrace.data.notes import Notes, shown
+from tailrace.data.notes import Notes
+from tailrace.data.rows import JUDGED_COLUMNS, Row, is_comment, kind_of, trim
 from tailrace.errors import InputError
 
 MOST_COLUMNS = 20_000
 HEAD_ROWS = 1200
-_JUDGED_COLUMNS = 60
-_LAST_ROWS = 12
-_MOST_SHEET_ROWS = 1 << 20
 
-_COMMENT = r"^\s*(#( |#|$)|//|```|\x1a)"
+_YEAR_MONTH_DAY = re.compile(r"(1[5-9]|20)\d\d (0?[1-9]|1[0-2]) [0-3]?\d")
 _UNIT = re.compile(
     r"\d+[sdn]|[(\[].*[)\]]|[-=_: ]+|units?|%|(yy|dd|mm|hh)[-/.: ymdhs]{3,}|utc|ts|rn"
     f"|{cells.UNIT}"
 )
-_SUMMARY = re.compile(
-    r"((grand|sub) ?)?(totals?|sum|summe|gesamt|mean|average|avg|median|max(imum)?|min(imum)?"
-    r"|count|std|stdev)( \w+)?"
-)
-
-Row = list[str]
 
 
 @dataclass
@@ -52,8 +42,7 @@ class Layout:
             del raw.columns[self.names[at]]
         header = [cell for at, cell in enumerate(self.header or []) if at not in self.unused]
         if raw.columns:
-            raw.keep(~_is_filler(list(raw.columns.values()), header))
-            _drop_footer(raw)
+            trim(raw, header)
         return raw
 
 
@@ -80,21 +69,18 @@ def find_layout(rows: list[Row], numbers: list[int], header_row: int | None) -> 
     data = [row for row in rows[start:] if any(row) and not is_comment(row)]
     header = None if at is None else _aligned(rows[at], data)
     preamble = [",".join(row) for row in rows[: start if at is None else at]]
-    given = _invented_names(data, kinds) if header is None else header
+    if at is None or header is None:
+        given = _invented_names(data, kinds)
+    else:
+        given = _told_apart(header, [*rows[at + 1 : start], *rows[max(0, at - 1) : at]])
+        if not given[0] and _holds_date_digits([row[0] for row in data[:100]]):
+            given = ["date", *given[1:]]
     unused = {
         column
         for column, name in enumerate(header or [])
         if not name and _is_empty_or_row_numbers([row[column] for row in data if column < len(row)])
     }
     return Layout(unique_names(given), start, header, preamble, unused)
-
-
-def is_comment(row: Row) -> bool:
-    return bool(row) and re.match(_COMMENT, row[0]) is not None
-
-
-def is_value(cell: str) -> bool:
-    return _kind(cell) in ("number", "date")
 
 
 def unique_names(given: list[str]) -> list[str]:
@@ -109,20 +95,12 @@ def unique_names(given: list[str]) -> list[str]:
     return tidy
 
 
-def _kind(cell: str) -> str:
-    if cell.lower() in cells.MISSING_NUMBER or cell.lower() in cells.UNMEASURED:
-        return "empty"
-    if looks_like_date(cell):
-        return "date"
-    return "number" if cells.is_number(cell) or cells.unit_of(cell) else "text"
-
-
 def _column_kinds(body: list[Row]) -> dict[int, str]:
     """The columns that hold numbers or dates, judged by the last rows at hand."""
     late = body[-min(40, max(1, 2 * len(body) // 3)) :]
     kinds = {}
-    for column in range(min(_JUDGED_COLUMNS, max(map(len, late)))):
-        counts = Counter(_kind(row[column]) for row in late if column < len(row))
+    for column in range(min(JUDGED_COLUMNS, max(map(len, late)))):
+        counts = Counter(kind_of(row[column]) for row in late if column < len(row))
         values = counts["number"] + counts["date"]
         if values and values >= counts["text"]:
             kinds[column] = "date" if counts["date"] >= counts["number"] else "number"
@@ -131,7 +109,7 @@ def _column_kinds(body: list[Row]) -> dict[int, str]:
 
 def _agreement(row: Row, kinds: dict[int, str]) -> tuple[int, int]:
     """How many of a row's cells are the values their columns expect, and how many are not."""
-    found = [(_kind(row[at]), kind) for at, kind in kinds.items() if at < len(row)]
+    found = [(kind_of(row[at]), kind) for at, kind in kinds.items() if at < len(row)]
     good = sum(kind == wanted or (kind, wanted) == ("number", "date") for kind, wanted in found)
     return good, sum(kind != "empty" for kind, _ in found) - good
 
@@ -245,6 +223,27 @@ def _aligned(header: Row, data: list[Row]) -> Row:
     return header
 
 
+def _told_apart(header: Row, neighbours: list[Row]) -> Row:
+    """Names that repeat, each joined to its ticker, station or unit from a neighbouring row."""
+    counts = Counter(header)
+    for row in neighbours:
+        pairs = zip(header, accumulate(row + [""] * len(header), _merged_cell), strict=False)
+        joined = [f"{name} {label}" if name and counts[name] > 1 else name for name, label in pairs]
+        if len(set(filter(None, joined))) == sum(map(bool, header)):
+            return joined
+    return header
+
+
+def _merged_cell(left: str, cell: str) -> str:
+    return cell or left
+
+
+def _holds_date_digits(column: list[str]) -> bool:
+    """Such as 202401, 20240131 or Unix times."""
+    form = r"(1[5-9]|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?|1\d{9}(\.?\d+)?"
+    return bool(column) and all(re.fullmatch(form, cell) for cell in column)
+
+
 def _invented_names(data: list[Row], kinds: dict[int, str]) -> list[str]:
     """`date` and `value` for a plain series, numbered columns otherwise."""
     invented = [f"column_{at + 1}" for at in range(max(map(len, data), default=1))]
@@ -254,8 +253,13 @@ def _invented_names(data: list[Row], kinds: dict[int, str]) -> list[str]:
     elif len(invented) > 1 and first == sorted(set(first)):
         if len(first) > 4 and all(re.fullmatch(r"(1[5-9]|20)\d\d", cell) for cell in first):
             invented[0] = "year"
-        elif all(re.fullmatch(r"(1[5-9]|20)\d\d[01]\d[0-3]\d|1\d{9}(\.?\d+)?", c) for c in first):
+        elif _holds_date_digits(first):
             invented[0] = "date"
+    for at in range(min(2, len(invented) - 3)):  # perhaps after a station's number
+        if len(data) > 31 and all(
+            _YEAR_MONTH_DAY.fullmatch(" ".join(r[at : at + 3])) for r in data
+        ):
+            invented[: at + 3] = [*["station"] * at, "year", "month", "day"]
     values = [at for at, kind in kinds.items() if kind == "number" and invented[at][:3] == "col"]
     if len(values) == 1:
         invented[values[0]] = "value"
@@ -267,70 +271,3 @@ def _invented_names(data: list[Row], kinds: dict[int, str]) -> list[str]:
 def _is_empty_or_row_numbers(column: list[str]) -> bool:
     counted = [[str(first + step) for step in range(len(column))] for first in (0, 1)]
     return not any(column) or column in counted
-
-
-def _is_filler(arrays: list[Any], header: Row) -> Any:
-    """Empty rows, comments, and the header again, as where files were joined."""
-    first = arrays[0]
-    # Nearly every row starts with a digit, and needs no closer look.
-    odd = pc.or_(pc.less(first, "0"), pc.greater_equal(first, ":"))
-    rows = np.flatnonzero(np.asarray(odd))
-    filler = np.zeros(len(first), bool)
-    starts = pc.utf8_trim_whitespace(first.filter(odd))
-    filler[rows] = np.asarray(pc.match_substring_regex(starts, _COMMENT))
-    for pattern in ([""] * len(arrays), header):
-        alike = rows[np.asarray(pc.equal(starts, pattern[0]))] if pattern else rows[:0]
-        for array, cell in zip(arrays[1:], pattern[1:], strict=False):
-            if alike.size:
-                alike = alike[
-                    np.asarray(pc.equal(pc.utf8_trim_whitespace(array.take(alike)), cell))
-                ]
-        filler[alike] = True
-    return filler
-
-
-def _drop_footer(raw: RawTable) -> None:
-    """Drop totals and footnotes after the last data row."""
-    arrays = list(raw.columns.values())[:_JUDGED_COLUMNS]
-    size = end = raw.rows.size
-    columns = [array[max(0, size - _LAST_ROWS) :].to_pylist() for array in arrays]
-    last = [[cell.strip() for cell in row] for row in zip(*columns, strict=True)]
-    while len(last) > 1 and _is_footer(last[-1], last[:-1], arrays):
-        row, end = last.pop(), end - 1
-        text = shown(" ".join(cell for cell in row if cell))
-        raw.notes.notice(None, "footer_skipped", f"Left out {raw.place(end)}, a footer: {text}.")
-    if end == size > 5 and _is_sum(last[-1], arrays):
-        end -= 1
-        message = f"Left out {raw.place(end)}, which is the sum of the rows above it."
-        raw.notes.notice(None, "footer_skipped", message)
-    raw.columns = {name: array[:end] for name, array in raw.columns.items()}
-    raw.rows = raw.rows[:end]
-
-
-def _is_footer(row: Row, above: list[Row], arrays: list[Any]) -> bool:
-    at, label = next(((at, cell) for at, cell in enumerate(row) if cell), (0, ""))
-    if not any(any(map(is_value, other)) for other in above):
-        return False
-    if any(_SUMMARY.fullmatch(names.plain(cell)) for cell in row[at:] if _kind(cell) == "text"):
-        at, label = next((at, c) for at, c in enumerate(row) if _SUMMARY.fullmatch(names.plain(c)))
-        return pc.sum(pc.equal(arrays[at], label)).as_py() <= 1  # else it is a category
-    is_prose = len(row) > 1 and _kind(label) == "text" and not label[0].isdigit()
-    misplaced = any(is_value(other[at]) for other in above) or ":" in label or label.count(" ") > 3
-    is_sparse = 2 * sum(map(bool, row)) <= len(row) and not any(map(is_value, row))
-    return is_prose and misplaced and is_sparse
-
-
-def _is_sum(row: Row, arrays: list[Any]) -> bool:
-    """Whether a row without a label holds only the sums of its columns, as =SUM() leaves."""
-    given = [(cell, array) for cell, array in zip(row, arrays, strict=True) if cell]
-    if not given or not all(cells.is_number(cell) for cell, _ in given):
-        return False
-    for _, array in given:
-        if len(array) > _MOST_SHEET_ROWS:
-            return False
-        numbers = cells.parse_numbers(cells.cleaned(array), points_may_group=False)
-        values = numbers.values(numbers.mark or ".")
-        others, total = values[:-1], values[-1]
-        if np.count_nonzero(others) < 5 or not np.isclose(np.nansum(others), total, 1e-7, 0):
-            return False
-    return True

@@ -8,17 +8,25 @@ from typing import Any
 from tailrace.data.notes import listed, shown
 from tailrace.errors import InputError
 
-_YEAR = re.compile(r"((water|hydro|hydrological|calendar) ?)?(years?|yr|yyyy|yy)|wy|jahr|annee|ano")
+_YEAR = re.compile(
+    r"((water|hydro\w*|calendar|kalender|abfluss|wasser) ?)?(years?|yr|yyyy|yy|jahr)|wy"
+    r"|(annee|ann?o)( h[iy]dro\w+)?|jaar"
+)
 _DATE = re.compile(
     r"\b(dates?|datetime|timestamp|datum|dt|fecha|yyyymmdd|yearmoda|time (utc|gmt))\b|^day$"
 )
 _TIME = re.compile(r"^(time|times|t|ts|zeit|epoch|unix ?time)( (utc|gmt|s|ms|stamp))?$")
+_BOOKKEEPING = re.compile(r"modif|updated|created|retrieved|exported|\bprod\b")
+_QUANTITY = re.compile(
+    r"(param(eter)?|statistic)( (cd|code|id))?|element|data type|peak code|unit of measure"
+)
 _IDENTIFIER = re.compile(
     r"(.* )?(id|no|nr)|station|stn|site|staid|souid|wban|usaf|index|row ?names?|unnamed \d+"
     r"|station (number|code)|site (number|code)|lat|latitude|lon|longitude|agency cd|eor"
 )
 _FLAG = re.compile(
     r"(.* )?(cd|flags?|qc|qa|quality|qualifiers?|attributes|symbol|codes?|qflag)"
+    r"|sym|qcode|qual|(code )?(statut|qualification|methode|continuite)"
     r"|qn( \w+)?|q (rr|tg|tn|tx|sd|ss|pp|hu|cc|fg|fx|dd|qq)"
 )
 CALENDAR_PARTS = {
@@ -36,7 +44,7 @@ def plain(name: Any) -> str:
 
 
 def names_year(name: Any) -> bool:
-    return _YEAR.fullmatch(plain(name)) is not None
+    return _YEAR.fullmatch(_without_unit(name)) is not None
 
 
 def names_date(name: Any) -> bool:
@@ -47,9 +55,23 @@ def names_time(name: Any) -> bool:
     return names_date(name) or names_year(name) or _TIME.match(plain(name)) is not None
 
 
+def names_bookkeeping(name: Any) -> bool:
+    """Whether a column of times says when rows were written, and not when they happened."""
+    return _BOOKKEEPING.search(plain(name)) is not None
+
+
+def names_quantity(name: Any) -> bool:
+    """Whether a column says what each row measures, such as a flow or a level."""
+    return _QUANTITY.fullmatch(plain(name)) is not None
+
+
 def names_identifier(name: Any) -> bool:
     # A lone NO is nitric oxide.
     return _IDENTIFIER.fullmatch(plain(name)) is not None and name != "NO"
+
+
+def names_bounds(name: Any) -> bool:
+    return str(name).endswith(("bnds", "bounds"))
 
 
 def names_flag(name: Any) -> bool:
@@ -75,4 +97,4 @@ def _trimmed(name: Any) -> str:
 
 
 def _without_unit(name: Any) -> str:
-    return plain(re.split(r"[(\[]", str(name))[0]) or plain(name)
+    return plain(re.split(r"[(\[]| / ", str(name))[0]) or plain(name)

@@ -1,14 +1,15 @@
 """What the reader noticed, kept in `frame.attrs` as plain JSON so that it survives Parquet.
 
 `attrs["tailrace"]` holds `notices` (a list of [column or null, code, message]), `problems`
-(column to the message to raise when it is used) and `named` (false when the file had no header).
+(column to the message to raise when it is used), `named` (false when the file had no header) and
+`interleaved` (the message to raise when the rows of several series are used as one, or null).
 """
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tailrace.errors import Notice
+from tailrace.errors import InputError, Notice
 
 KEY = "tailrace"
 _SHOWN_CHARACTERS = 60
@@ -23,6 +24,7 @@ class Notes:
     notices: list[list[Any]] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)
     named: bool = True
+    interleaved: str | None = None
 
     def notice(self, column: str | None, code: str, message: str) -> None:
         entry = [column, code, message]
@@ -39,6 +41,14 @@ def notes_of(data: Any) -> Notes:
     """The notes on a frame or on one of its columns; empty unless it came from the reader."""
     stored = getattr(data, "attrs", {}).get(KEY)
     return Notes(**stored) if isinstance(stored, dict) else Notes()
+
+
+def refuse_damaged(data: Any, columns: Iterable[Any]) -> None:
+    """Raise for the first of `columns` that the reader found to be numbers with stray text."""
+    problems = notes_of(data).problems
+    for name in columns if problems else ():
+        if name in problems and (data if data.ndim == 1 else data[name]).dtype.kind not in "iuf":
+            raise InputError(problems[name])
 
 
 def position(row: int) -> str:

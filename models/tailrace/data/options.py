@@ -8,6 +8,7 @@ from tailrace.schema import Count, Options
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
+Change = Literal["difference", "relative", "log", "counter"]
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -49,6 +50,9 @@ class ReadOptions(Options):
     """Keep numbers that look like missing-value codes, such as -999, and historic peaks."""
     where: Words = ()
     """Keep only the rows that match each `column=value`, such as `ELEMENT=PRCP`."""
+    changes: Change | None = None
+    """Read each value's change since the time before: `relative` or `log` for prices,
+    `difference`, or `counter` for the increase per second of a count that may be reset."""
 
     @field_validator("delimiter")
     @classmethod

@@ -12,14 +12,16 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from tailrace.data.changes import changes_of
 from tailrace.data.columnar import read_columnar
 from tailrace.data.columns import RawTable, Typist
 from tailrace.data.delimited import read_delimited
-from tailrace.data.notes import Notes, listed
+from tailrace.data.frames import describe_interleaving
+from tailrace.data.notes import KEY, Notes, listed
 from tailrace.data.options import ReadOptions
 from tailrace.data.records import read_records, starts_as_json
 from tailrace.data.sheets import read_sheet
-from tailrace.data.source import Source, local_path, open_source, too_large
+from tailrace.data.source import Source, is_zarr, local_path, open_source, too_large
 from tailrace.data.winfap import as_table_text
 from tailrace.errors import InputError
 
@@ -52,28 +54,41 @@ def read(source: Any, *, max_bytes: int | None = MAX_BYTES, **options: Any) -> A
         opened = open_source(source, settings.sheet, max_bytes, False, stack)
         if opened.format == "netcdf":
             return _open_netcdf(opened, path)
-        (frame,) = _frames(opened, settings, whole=True)
+        frame = next(_frames(opened, settings, whole=True), None)
+        if frame is None:
+            raise InputError("changes needs two rows, and the file has one")
+        frame.attrs[KEY]["interleaved"] = describe_interleaving(frame)
         pa.default_memory_pool().release_unused()  # the text, which is larger than the frame
         return frame
 
 
-def read_chunks(source: Any, **options: Any) -> Iterator[pd.DataFrame]:
+def read_chunks(
+    source: Any, *, strays_are_gaps: bool = False, **options: Any
+) -> Iterator[pd.DataFrame]:
     """`read` as frames of a few megabytes each, or from a pipe as its lines arrive.
 
     The first frame settles the columns, their types and the order of dates. Without times, the
-    index counts rows on from one frame to the next.
+    index counts rows on from one frame to the next. With `strays_are_gaps`, text among numbers is
+    a missing value with a notice, so that one bad line does not end a live feed.
     """
     settings = ReadOptions.checked(options)
     with _damage_reported(), ExitStack() as stack:
         opened = open_source(source, settings.sheet, None, True, stack)
         if opened.format == "netcdf":
             raise InputError("the file is a NetCDF grid, where a table is needed")
-        yield from _frames(opened, settings, whole=False)
+        yield from _frames(opened, settings, False, strays_are_gaps)
 
 
-def _frames(source: Source, options: ReadOptions, whole: bool) -> Iterator[pd.DataFrame]:
-    typist, count = Typist(options), 0
-    for raw in _raw_tables(source, options, whole):
+def _frames(
+    source: Source, options: ReadOptions, whole: bool, strays_are_gaps: bool = False
+) -> Iterator[pd.DataFrame]:
+    frames = _typed(_raw_tables(source, options, whole), Typist(options, strays_are_gaps))
+    return changes_of(frames, options.changes) if options.changes else frames
+
+
+def _typed(tables: Iterator[RawTable], typist: Typist) -> Iterator[pd.DataFrame]:
+    count, where = 0, typist.options.where
+    for raw in tables:
         frame = typist.frame(raw)
         if isinstance(frame.index, pd.RangeIndex) and frame.index.name is None:
             frame.index += count
@@ -83,8 +98,7 @@ def _frames(source: Source, options: ReadOptions, whole: bool) -> Iterator[pd.Da
         elif len(frame):
             raise InputError("the table has no column of values")
     if not count:
-        cause = f"no row has {listed(options.where)}" if options.where else None
-        raise InputError(cause or "the file has no rows of data")
+        raise InputError(f"no row has {listed(where)}" if where else "the file has no rows of data")
 
 
 def _raw_tables(source: Source, options: ReadOptions, whole: bool) -> Iterator[RawTable]:
@@ -112,7 +126,7 @@ def _damage_reported() -> Iterator[None]:
 def _open_zarr(path: Path) -> Any:
     import xarray as xr
 
-    if not any((path / name).exists() for name in ("zarr.json", ".zgroup")):
+    if not is_zarr(path):
         raise InputError(f"{str(path)!r} is a folder, and not a Zarr store")
     with _grid_errors_reported():
         return xr.open_zarr(path, consolidated=False)

@@ -15,6 +15,7 @@ from tailrace.errors import InputError
 
 _BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff]|(?://|```)[^\n]*)*+")
 _DECODER = json.JSONDecoder(strict=False)
+_WRAPPERS = frozenset({"data", "rows", "items", "features", "Datapoints", "MetricDataResults"})
 _MOST_EMPTY_CELLS = 100  # for each given one
 
 
@@ -77,9 +78,51 @@ def _objects(texts: Iterator[str]) -> Iterator[list[tuple[int, dict[str, Any]]]]
 
 def _rows_within(record: dict[str, Any]) -> list[dict[str, Any]]:
     """The object itself, or the rows that an API has wrapped in it."""
-    rows = record.get("data") or record.get("rows")
-    wraps = isinstance(rows, list) and all(isinstance(row, dict) for row in rows)
-    return rows if wraps and rows else [record]
+    if _WRAPPERS.isdisjoint(record):
+        return [record]
+    match record:
+        case {"type": "FeatureCollection", "features": [*features]}:
+            rows = [each.get("properties") for each in _objects_only(features)]
+        case {"data": {"resultType": "matrix", "result": [*found]}}:
+            rows = _by_time(map(_prometheus_series, _objects_only(found)))
+        case {"MetricDataResults": [*found]}:
+            rows = _by_time(map(_cloudwatch_series, _objects_only(found)))
+        case {"data": [*rows]} | {"rows": [*rows]} | {"Datapoints": [*rows]}:
+            pass
+        case {"meta": _, "items": [*rows]}:
+            pass
+        case _:
+            rows = []
+    return _objects_only(rows) or [record]
+
+
+def _objects_only(items: list[Any]) -> list[dict[str, Any]]:
+    return items if all(isinstance(item, dict) for item in items) else []
+
+
+def _prometheus_series(found: dict[str, Any]) -> tuple[str, Any]:
+    labels = dict(found.get("metric", {}))
+    words = [labels.pop("__name__", ""), *(f"{key}={text}" for key, text in labels.items())]
+    return " ".join(words).strip(), found.get("values", [])
+
+
+def _cloudwatch_series(found: dict[str, Any]) -> tuple[str, Any]:
+    points = zip(found.get("Timestamps", []), found.get("Values", []), strict=True)
+    return found.get("Label", ""), points
+
+
+def _by_time(series: Iterator[tuple[str, Any]]) -> list[Any]:
+    """A row for each time, with a column for each named series of (time, value) pairs."""
+    rows: dict[Any, dict[str, Any]] = {}
+    try:
+        named = list(series)
+        labels = unique_names([name or "value" for name, _ in named])
+        for label, (_, points) in zip(labels, named, strict=True):
+            for time, value in points:
+                rows.setdefault(time, {"time": time})[label] = value
+        return [rows[time] for time in sorted(rows)]
+    except (TypeError, ValueError, AttributeError):
+        raise InputError("a series in the JSON is not a list of times with values") from None
 
 
 def _table(columns: dict[str, dict[int, Any]], lines: list[int]) -> RawTable:

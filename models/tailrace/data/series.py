@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.data import names
-from tailrace.data.codes import USUAL_CODES, find_codes, without_codes
-from tailrace.data.notes import KEY, Notes, Place, listed, notes_of, position, shown
+from tailrace.data.codes import SCREENED, find_codes, without_codes
+from tailrace.data.notes import KEY, Notes, Place, listed, notes_of, position, refuse_damaged, shown
 from tailrace.data.times import Times, as_times
 from tailrace.errors import InputError, Notice
 
@@ -46,10 +46,7 @@ def as_series(values: Any, times: Any = None) -> Series:
     name = getattr(values, "name", None)
     name = None if name is None or name == "" else str(name)
     notes = notes_of(values)
-    if notes.problems:
-        from tailrace.data.frames import refuse_damaged
-
-        refuse_damaged(values, [name])
+    refuse_damaged(values, [name])
     floats = as_floats(values, _label(name), finite=False)
     judged = KEY in getattr(values, "attrs", ())
     series = _screened(floats, name, notes.about(name), judged)
@@ -80,6 +77,26 @@ def pick_column(frame: Any, column: str | None) -> Series:
         raise InputError(f"no column holds numbers; the columns are {listed(table.columns)}")
     frames.refuse_interleaved(table)
     return as_series(table[name])
+
+
+def as_observations(values: Any, times: Any = None) -> tuple[NDArray[np.float64], Times | None]:
+    """One or many points for a stream. Codes are kept, and numbers as times are Unix times."""
+    if values is None or isinstance(values, float | int | np.generic):
+        values, times = [values], times if times is None or np.ndim(times) else [times]
+    elif hasattr(values, "attrs"):
+        refuse_damaged(values, getattr(values, "columns", [getattr(values, "name", None)]))
+        if times is None:
+            indexes = values.indexes.values() if hasattr(values, "coords") else [values.index]
+            times = next((index for index in indexes if index.dtype.kind == "M"), None)
+    floats = as_floats(values)
+    if times is None:
+        return floats, None
+    stamps = as_times(times, epoch=True)
+    if stamps.size != floats.size:
+        raise InputError(f"there are {floats.size} values but {stamps.size} times")
+    if np.count_nonzero(missing := np.isnat(stamps)):
+        raise InputError(f"times, {position(int(missing.argmax()))}: the time is missing")
+    return floats, stamps
 
 
 def as_floats(values: Any, label: str = "values", *, finite: bool = True) -> NDArray[np.float64]:
@@ -157,7 +174,7 @@ def _screened(
         low, high = float(_lowest(values)), float(_highest(values))
         if low == -np.inf or high == np.inf:
             raise _infinite(values, _label(name), position)
-        if not judged and (low in USUAL_CODES or high in USUAL_CODES):
+        if not judged and (low in SCREENED or high in SCREENED):
             codes = find_codes(values)
             values = without_codes(values, list(codes.missing))
             notices += tuple(codes.notices(_label(name)))

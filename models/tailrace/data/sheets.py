@@ -17,9 +17,10 @@ from python_calamine import (
 
 from tailrace.data import names
 from tailrace.data.columns import RawTable
-from tailrace.data.layout import HEAD_ROWS, Row, find_layout, is_value
+from tailrace.data.layout import HEAD_ROWS, find_layout
 from tailrace.data.notes import listed
 from tailrace.data.options import ReadOptions
+from tailrace.data.rows import Row, is_value
 from tailrace.errors import InputError
 
 MOST_CELLS = 50_000_000

@@ -37,7 +37,7 @@ _SIGNATURES = {
     b"\xd0\xcf\x11\xe0": "workbook",
     b"PK\x03\x04": "zip",
     b"\x1f\x8b": "gzip",
-    b"BZh9": "bzip2",
+    b"BZh": "bzip2",
     b"\xfd7zXZ": "xz",
 }
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
@@ -136,6 +136,10 @@ def local_path(source: Any) -> Path | None:
     if not os.path.exists(path):
         raise InputError(f"there is no file {str(source)[:300]!r}")
     return path.absolute()
+
+
+def is_zarr(path: Path) -> bool:
+    return any((path / name).exists() for name in ("zarr.json", ".zgroup"))
 
 
 def open_source(

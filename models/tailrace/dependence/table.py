@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from tailrace.data import names
-from tailrace.data.frames import as_frame, refuse_damaged, refuse_interleaved, with_times
-from tailrace.data.notes import listed, notes_of, shown
+from tailrace.data.fields import axis_of, place_columns
+from tailrace.data.frames import as_frame, column_values, refuse_interleaved, with_times
+from tailrace.data.notes import listed, notes_of, refuse_damaged
+from tailrace.data.wandering import note_wandering
 from tailrace.dependence.settings import MOST_COLUMNS
 from tailrace.errors import InputError, Notice
 
 FEWEST_ROWS = 30
-_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 
 
 class Table(NamedTuple):
@@ -55,8 +56,10 @@ def read_table(data: Any, wanted: list[str] | None) -> Table:
         )
     series = np.empty((len(labels), len(frame)))
     for values, label in zip(series, labels, strict=True):
-        values[:] = _numbers(label, frame[label])
-    return Table(labels, _ordered(series, frame.index), [*notes_of(frame).about(*labels), *notices])
+        values[:] = column_values(frame[label])
+    series = _ordered(series, frame.index)
+    notices += note_wandering(zip(labels, series, strict=True))
+    return Table(labels, series, [*notes_of(frame).about(*labels), *notices])
 
 
 def _why_unused(label: Any, column: pd.Series) -> str | None:
@@ -71,22 +74,6 @@ def _why_unused(label: Any, column: pd.Series) -> str | None:
         if names.names_time(label) or (steps == 1).all():
             return "for counting rows or time"
     return None
-
-
-def _numbers(label: Any, column: pd.Series) -> np.ndarray:
-    if column.dtype.kind not in "iuf" and pd.api.types.infer_dtype(column) not in _NUMBERS:
-        parsed = pd.to_numeric(column.astype(str), errors="coerce")
-        if (wrong := (parsed.isna() & column.notna()).to_numpy()).any():
-            row = int(wrong.argmax())
-            cell = shown(column.iloc[row])
-            raise InputError(f"column {shown(label)}, row {row + 1}: {cell} is not a number")
-        column = parsed
-    values = column.to_numpy(dtype=np.float64, na_value=np.nan)
-    if (infinite := np.isinf(values)).any():
-        raise InputError(
-            f"column {shown(label)}, row {infinite.argmax() + 1}: the value is infinite"
-        )
-    return values
 
 
 def _ordered(series: np.ndarray, index: pd.Index) -> np.ndarray:
@@ -114,15 +101,6 @@ def as_coordinates(given: Any) -> Any:
     texts = frame.select_dtypes(exclude="number")
     labels = texts.iloc[:, 0] if texts.shape[1] and frame.index.dtype.kind in "iu" else frame.index
     numbers = frame.select_dtypes("number")
-    plain = {names.plain(label): label for label in numbers.columns[::-1]}
-    axes = [
-        next((plain[word] for word in words if word in plain), None)
-        for words in (
-            ("longitude", "long", "lon", "lng", "easting", "x"),
-            ("latitude", "lat", "northing", "y"),
-        )
-    ]
-    if None in axes and numbers.shape[1] != 2:
-        raise InputError("coordinates need the columns longitude and latitude, or x and y")
-    places = numbers if None in axes else numbers[axes]
+    is_bare_pair = numbers.shape[1] == 2 and not all(map(axis_of, numbers.columns))
+    places = numbers if is_bare_pair else numbers[place_columns(numbers.columns)]
     return dict(zip(map(str, labels), map(tuple, places.to_numpy(float).tolist()), strict=True))

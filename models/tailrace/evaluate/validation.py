@@ -9,6 +9,10 @@ Table = dict[str, list[float | str | None]]
 """Columns of equal length, by name."""
 
 
+def rows_of(table: Mapping[str, list[Any]]) -> list[tuple[Any, ...]]:
+    return list(zip(*table.values(), strict=True))
+
+
 class Record(BaseModel):
     """The base of all that a manifest holds."""
 

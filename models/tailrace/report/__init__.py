@@ -18,13 +18,13 @@ def report_html(fit: "Fit | GridFit", *, source: str | None = None, **asked: Any
 
     `source` names the data in the footer.
     """
-    from tailrace.report import grid_summary, page, wording
+    from tailrace.report import fit_summary, grid_summary, page
     from tailrace.tails.result import Fit
     from tailrace.tails.settings import LevelQuery
 
     query = LevelQuery.checked(asked)
     if isinstance(fit, Fit):
-        return page.render(wording.summarise(fit, query), page.fit_panels(fit, query), source)
+        return page.render(fit_summary.summarise(fit, query), page.fit_panels(fit, query), source)
     if not hasattr(fit, "levels_for"):
         raise InputError(
             f"a report is about one fit or one grid of fits, not a {type(fit).__name__}"

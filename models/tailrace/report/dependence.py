@@ -1,14 +1,13 @@
 """A dependence analysis in words, tables and one page, from its JSON answer alone."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import partial
 
 from tailrace.dependence.answer_schema import DependenceAnswer, Pair
-from tailrace.report.wording import Panel, Summary, Table, brief, percent, printable
+from tailrace.report.wording import Panel, Summary, Table, percent, printable, some_names
 
 _PAIRS_LISTED = 10
 _EDGES_LISTED = 10
-_COLUMNS_NAMED = 12
 _GRAPHS = {"tree": "Spanning tree", "eglearn": "EGlearn", "emtp2": "Positive dependence (EMTP2)"}
 
 
@@ -40,7 +39,10 @@ def summarise(answer: DependenceAnswer) -> Summary:
         fit = f"{_count(len(edges), 'edge')}; its chi is off by {error} on average"
         facts.append(("Graph", f"{_GRAPHS[graph['method']]}, {fit}"))
     if clusters := answer["clusters"]:
-        rows = [[_some(cluster["columns"]), percent(cluster["share"])] for cluster in clusters]
+        shares: dict[str, float] = defaultdict(float)  # two clusters may have the same members
+        for cluster in clusters:
+            shares[some_names(cluster["columns"])] += cluster["share"]
+        rows = [[names, percent(share)] for names, share in shares.items()]
         tables.append(Table("Kinds of extreme event", ["Large together", "Share"], rows))
     if components:
         share = percent(sum(components["explained"][: components["rank"]]))
@@ -106,11 +108,6 @@ def _count(number: int, noun: str) -> str:
 
 def _names(a: str, b: str) -> str:
     return printable(f"{a} - {b}")
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _COLUMNS_NAMED
-    return printable(", ".join(names[:_COLUMNS_NAMED])) + f" and {brief(more)} more" * (more > 0)
 
 
 def _number(value: float | None) -> str:

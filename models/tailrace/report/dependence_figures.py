@@ -9,14 +9,21 @@ from scipy.spatial.distance import squareform
 
 from tailrace.dependence.answer_schema import DependenceAnswer
 from tailrace.errors import InputError
-from tailrace.report.style import ACCENT, INK, MARK, as_text, new_figure
+from tailrace.report.style import (
+    ACCENT,
+    DIVERGING,
+    INK,
+    MARK,
+    RISING,
+    add_band,
+    as_text,
+    new_figure,
+)
 
 _MOST_LABELS = 60
 _MOST_TICKS = 32
 _MOST_LOADINGS = 6
 _COLOURS = (ACCENT, MARK, "#4b8b3b", "#7a4fa3", "#b08900", "#5d6b79")
-_RISING = [[0, "#f7f9fa"], [0.35, "#9fd4c0"], [0.7, "#3a97b5"], [1, "#132c5c"]]
-_DIVERGING = [[0, MARK], [0.5, "#f7f9fa"], [1, ACCENT]]
 
 
 def heat_map(answer: DependenceAnswer) -> go.Figure:
@@ -29,7 +36,7 @@ def heat_map(answer: DependenceAnswer) -> go.Figure:
         y=names,
         zmin=0,
         zmax=1,
-        colorscale=_RISING,
+        colorscale=RISING,
         colorbar={"thickness": 10, "outlinewidth": 0},
         hovertemplate="%{y} and %{x}: %{z:.2f}<extra></extra>",
     )
@@ -45,17 +52,8 @@ def chi_curves(answer: DependenceAnswer, tail: str = "upper") -> go.Figure:
         table = np.array(parts, dtype=float)
         probability, chi, lower, upper = table[:, np.isfinite(table).all(axis=0)]
         name, x = f"{as_text(curve['a'])} - {as_text(curve['b'])}", 1 - probability
-        figure.add_scatter(
-            x=np.concatenate([x, x[::-1]]),
-            y=np.concatenate([lower, upper[::-1]]),
-            mode="none",
-            fill="toself",
-            fillcolor=colour,
-            opacity=0.12,
-            legendgroup=name,
-            showlegend=False,
-            hoverinfo="skip",
-        )
+        look = {"fillcolor": colour, "opacity": 0.12, "legendgroup": name, "showlegend": False}
+        add_band(figure, x, lower, upper, **look)
         figure.add_scatter(
             x=x,
             y=chi,
@@ -115,7 +113,7 @@ def loadings(answer: DependenceAnswer) -> go.Figure:
         x=names,
         y=[f"{number} ({share:.0%})" for number, share in enumerate(shares, 1)],
         zmid=0,
-        colorscale=_DIVERGING,
+        colorscale=DIVERGING,
         colorbar={"thickness": 10, "outlinewidth": 0},
         hovertemplate="%{x}: %{z:.2f}<extra></extra>",
     )

@@ -6,7 +6,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from tailrace.errors import InputError
-from tailrace.report.style import ACCENT, ACCENT_WASH, INK, MARK, MUTED, as_text, new_figure
+from tailrace.report.style import ACCENT, INK, MARK, MUTED, add_band, as_text, new_figure
 from tailrace.report.wording import brief, main_row
 from tailrace.tails import diagnostics
 from tailrace.tails.record import decimal_years
@@ -40,7 +40,7 @@ def return_levels(fit: Fit, query: LevelQuery | None = None, **asked: Any) -> go
     top = min(max(curve.ci_upper.max(), high), high + 0.6 * span) + 0.04 * span
     name = f"{100 * query.confidence:g}% interval"
     limits = np.clip([curve.ci_lower, curve.ci_upper], low - 100 * span, high + 100 * span)
-    _add_band(figure, curve.period, *limits, name=name)
+    add_band(figure, curve.period, limits[0], limits[1], name=name)
     figure.add_scatter(
         x=curve.period,
         y=curve.level,
@@ -139,7 +139,7 @@ def _against_threshold(fit: Fit, band: diagnostics.Band, title: str, y_title: st
     if band.x.size < 2:
         raise InputError("there are too few distinct extremes to compare thresholds")
     figure = new_figure(title, "Threshold", y_title)
-    _add_band(figure, band.x, band.lower, band.upper, name="Interval")
+    add_band(figure, band.x, band.lower, band.upper, name="Interval")
     _add_line(figure, band.x, band.estimate)
     if fit.threshold is not None:
         figure.add_vline(x=fit.threshold, line={"color": MARK, "width": 1.5, "dash": "dot"})
@@ -155,16 +155,3 @@ def _add_points(figure: go.Figure, x: np.ndarray, y: np.ndarray, name: str) -> N
     few = len(x) < 300
     marker = {"color": INK if few else MUTED, "size": 6 if few else 4.5, "opacity": 0.75}
     figure.add_scatter(x=x, y=y, mode="markers", name=name, marker=marker, hovertemplate=_HOVER)
-
-
-def _add_band(figure: go.Figure, x: np.ndarray, *limits: np.ndarray, name: str) -> None:
-    figure.add_scatter(
-        x=np.concatenate([x, x[::-1]]),
-        y=np.concatenate([limits[0], limits[1][::-1]]),
-        mode="lines",
-        name=name,
-        fill="toself",
-        fillcolor=ACCENT_WASH,
-        line={"width": 0},
-        hoverinfo="skip",
-    )

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import plotly.graph_objects as go
 
-from tailrace.report.style import ACCENT, as_text, new_figure
+from tailrace.data.fields import axis_of
+from tailrace.report.style import ACCENT, DIVERGING, RISING, as_text, new_figure
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -14,9 +15,7 @@ if TYPE_CHECKING:
 Limits = tuple[float, float] | None
 
 _MOST_CELLS_ACROSS = 400
-_RISING = [[0, "#f1f7e8"], [0.3, "#9fd4c0"], [0.6, "#3a97b5"], [1, "#132c5c"]]
-_DIVERGING = [[0, "#0b6a8f"], [0.5, "#f4f1ec"], [1, "#c2571a"]]
-_EASTWARD = ("lon", "rlon", "x", "east")
+_EASTWARD = ("longitude", "x")
 
 
 def cell_map(
@@ -36,7 +35,7 @@ def cell_map(
         figure = new_figure(title, units, "Cells")
         return figure.add_bar(x=(edges[1:] + edges[:-1]) / 2, y=counts, marker_color=ACCENT)
 
-    if str(values.dims[0]).lower().startswith(_EASTWARD):
+    if axis_of(values.dims[0]) in _EASTWARD:
         values = values.T
     values = values.thin({d: math.ceil(n / _MOST_CELLS_ACROSS) for d, n in values.sizes.items()})
     y, x = (_positions(values, dim) for dim in values.dims)
@@ -48,12 +47,12 @@ def cell_map(
         z=values.to_numpy(),
         zmin=-reach if around_zero else low,
         zmax=reach if around_zero else high,
-        colorscale=_DIVERGING if around_zero else _RISING,
+        colorscale=DIVERGING if around_zero else RISING,
         colorbar={"thickness": 10, "outlinewidth": 0, "title": {"text": units, "side": "right"}},
         hoverongaps=False,
         hovertemplate="%{x:.5~g}, %{y:.5~g}: <b>%{z:,.4~r}</b><extra></extra>",
     )
-    if str(values.dims[1]).lower().startswith(_EASTWARD):
+    if axis_of(values.dims[1]) in _EASTWARD:
         _keep_to_scale(figure, values.dims[0], y)
     figure.update_xaxes(showgrid=False, constrain="domain")
     return figure.update_yaxes(showgrid=False, constrain="domain")
@@ -73,7 +72,7 @@ def point_map(
     x_values, y_values = ([as_text(v) if isinstance(v, str) else v for v in a[1]] for a in (x, y))
     colours = {
         "color": np.array(values, dtype=float),
-        "colorscale": _RISING,
+        "colorscale": RISING,
         "cmin": low,
         "cmax": high,
     }
@@ -91,7 +90,7 @@ def point_map(
 
 def _keep_to_scale(figure: go.Figure, name: object, northings: np.ndarray) -> None:
     # A degree of longitude shrinks towards the poles.
-    latitude = float(np.mean(northings)) if str(name).lower().startswith("lat") else 0.0
+    latitude = float(np.mean(northings)) if axis_of(name) == "latitude" else 0.0
     figure.update_yaxes(scaleanchor="x", scaleratio=1 / max(np.cos(np.radians(latitude)), 0.2))
 
 

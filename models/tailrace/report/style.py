@@ -3,6 +3,7 @@
 import html
 from typing import Any
 
+import numpy as np
 import plotly.graph_objects as go
 
 from tailrace.report.wording import printable
@@ -11,10 +12,12 @@ INK = "#1c2733"
 MUTED = "#5d6b79"
 RULE = "#e6eaee"
 ACCENT = "#0b6a8f"
-ACCENT_WASH = "rgba(11, 106, 143, 0.13)"
 MARK = "#c2571a"
 FONT = "system-ui, -apple-system, 'Segoe UI', Roboto, 'Helvetica Neue', Arial, sans-serif"
+RISING = [[0, "#f4f9f0"], [0.3, "#9fd4c0"], [0.65, "#3a97b5"], [1, "#132c5c"]]
+DIVERGING = [[0, ACCENT], [0.5, "#f4f1ec"], [1, MARK]]
 
+_ACCENT_WASH = "rgba(11, 106, 143, 0.13)"
 _LONGEST_LABEL = 48
 
 
@@ -23,6 +26,19 @@ def as_text(name: Any) -> str:
     text = printable(name)
     text = text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
     return html.escape(text, quote=False).replace("$", "&#36;")
+
+
+def add_band(figure: go.Figure, x: Any, lower: Any, upper: Any, **look: Any) -> None:
+    """Shade the area between two curves."""
+    figure.add_scatter(
+        x=np.concatenate([x, x[::-1]]),
+        y=np.concatenate([lower, upper[::-1]]),
+        mode="lines",
+        fill="toself",
+        line={"width": 0},
+        hoverinfo="skip",
+        **{"fillcolor": _ACCENT_WASH} | look,
+    )
 
 
 def new_figure(title: str, x_title: str, y_title: str) -> go.Figure:

@@ -1,20 +1,11 @@
-"""An answer in words and tables, the same on the command line and in a report. All plain text."""
+"""What summaries are made of, the same on the command line and in a report. All plain text."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
-
-from tailrace.tails.answer import levels_answer
-from tailrace.tails.answer_schema import LevelsAnswer
-from tailrace.tails.record import to_dates
-from tailrace.tails.settings import LevelQuery
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go
-
-    from tailrace.tails.result import Fit
 
 DISTRIBUTIONS = {
     "gev": "Generalised extreme value (GEV)",
@@ -25,21 +16,8 @@ DISTRIBUTIONS = {
     "gpd": "Generalised Pareto (GPD)",
     "point_process": "Poisson point process",
 }
-_ESTIMATORS = {
-    "mle": "maximum likelihood",
-    "penalised": "penalised likelihood",
-    "lmoments": "L-moments",
-    "bayes": "Bayesian estimation",
-    "hill": "Hill's estimator",
-    "moments": "moments",
-}
-_INTERVALS = {
-    "corrected": "profile likelihood with a higher-order correction",
-    "profile": "profile likelihood",
-    "delta": "delta method",
-}
-_MONTHS = "January February March April May June July August September October November December"
 _HEADLINE_PERIOD = 100
+_NAMES_LISTED = 12
 
 
 class Table(NamedTuple):
@@ -83,6 +61,18 @@ def brief(number: float, digits: int = 3) -> str:
     return f"{number:,.0f}" if abs(number) >= 10**digits - 0.5 else f"{number:.{digits}g}"
 
 
+def cell_text(value: Any, digits: int = 3) -> str:
+    """A table's cell. A missing number is left blank."""
+    if value is None or isinstance(value, str):
+        return printable(value or "")
+    return brief(value, digits)
+
+
+def some_names(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_LISTED
+    return printable(", ".join(names[:_NAMES_LISTED])) + f" and {more:,} more" * (more > 0)
+
+
 def percent(chance: float) -> str:
     return ">99%" if chance >= 0.995 else f"{brief(100 * chance, 2)}%"
 
@@ -102,10 +92,6 @@ def formatter(spread: float) -> Callable[[float | None], str]:
     return write
 
 
-def period_text(period: float, unit: str) -> str:
-    return f"{brief(period)} {unit.removesuffix('s') if period == 1 else unit}"
-
-
 def level_name(period: float, unit: str, tail: str) -> str:
     """Such as "100-year level"."""
     return f"{brief(period, 4)}-{unit.removesuffix('s')} {'level' if tail == 'upper' else 'low'}"
@@ -114,134 +100,4 @@ def level_name(period: float, unit: str, tail: str) -> str:
 def main_row(periods: Sequence[float], unit: str) -> int:
     """Which period to lead with: the usual 100 if it is there, and otherwise the longest."""
     usual = [at for at, period in enumerate(periods) if period == _HEADLINE_PERIOD]
-    return usual[0] if usual and unit != "observations" else int(np.argmax(periods))
-
-
-def summarise(fit: "Fit", query: LevelQuery, answer: LevelsAnswer | None = None) -> Summary:
-    answer = answer or levels_answer(fit, query)
-    spread = float(np.std(fit.extremes)) if fit.distribution == "lp3" else answer["fit"]["scale"]
-    unit = answer["period_unit"]
-    at = main_row([row["period"] for row in answer["levels"]], unit)
-    row, confidence = answer["levels"][at], f"{100 * answer['confidence']:g}%"
-    # One more decimal if the main level would otherwise have only two digits.
-    number = formatter(min(spread, max(abs(row["level"]), spread) / 10))
-    subject = "" if fit.name in (None, "value") else f" of {printable(fit.name)}"
-    headline = (
-        f"The {level_name(row['period'], unit, fit.given.tail)}{subject} is {number(row['level'])}",
-        f"({confidence} interval {_interval(row, number)}).",
-    )
-    one, passes = unit.removesuffix("s"), "above" if fit.given.tail == "upper" else "below"
-    meaning = (
-        f"Any one {one} has a {percent(row['annual_probability'])} chance of a value {passes} that"
-    )
-    if point := answer["fit"].get("covariate_values"):
-        meaning += " when " + " and ".join(f"{printable(k)} is {v:.5g}" for k, v in point.items())
-    tables = _tables(answer, query, number, confidence)
-    tables[0] = tables[0]._replace(main_row=at)
-    warnings = [printable(warning["message"]) for warning in answer["warnings"]]
-    return Summary(*headline, meaning + ".", tables, _facts(fit, answer, spread), warnings)
-
-
-def _interval(row: Mapping[str, Any], number: Callable[[float | None], str]) -> str:
-    lower, upper = row["ci_lower"], row["ci_upper"]
-    if (lower is None) == (upper is None):
-        return "unbounded" if lower is None else f"{number(lower)} to {number(upper)}"
-    return f"from {number(lower)}, unbounded" if upper is None else f"unbounded, to {number(upper)}"
-
-
-def _tables(
-    answer: LevelsAnswer, query: LevelQuery, number: Callable[[Any], str], confidence: str
-) -> list[Table]:
-    unit = answer["period_unit"]
-
-    def period(value: float | None) -> str:
-        return "unbounded" if value is None else brief(value)
-
-    def limits(write: Callable[[Any], str]) -> dict[str, tuple[str, Callable[[Any], str]]]:
-        return {
-            "ci_lower": (f"{confidence} lower", write),
-            "ci_upper": (f"{confidence} upper", write),
-        }
-
-    chances = {
-        "annual_probability": (f"Chance per {unit.removesuffix('s')}", percent),
-        "design_life_probability": (f"In {query.design_life} {unit}", percent),
-    }
-    risk = {"probability": ("Probability", "{:g}".format), "value": ("Value", number)}
-    layouts: dict[str, tuple[str, dict[str, Any]]] = {
-        "levels": (
-            "Return levels",
-            {"period": (f"Period ({unit})", lambda value: brief(value, 4))}
-            | {"level": ("Level", number), **limits(number)}
-            | {"predictive_level": ("Predictive", number), **chances},
-        ),
-        "return_periods": (
-            "Return periods",
-            {"value": ("Value", "{:,.10g}".format), "period": (f"Period ({unit})", period)}
-            | limits(period)
-            | chances,
-        ),
-        "value_at_risk": ("Value at risk", risk | limits(number)),
-        "expected_shortfall": ("Expected shortfall", risk | limits(number)),
-        "coefficients": (
-            "Covariates",
-            {
-                "parameter": ("Parameter", str),
-                "covariate": ("Covariate", printable),
-                "estimate": ("Slope", brief),
-                "standard_error": ("Std. error", lambda v: "unknown" if v is None else brief(v, 2)),
-                "p_value": ("p-value", lambda value: brief(value, 2)),
-            },
-        ),
-    }
-    tables = []
-    lists: dict[str, Any] = {**answer, "coefficients": answer["fit"].get("coefficients")}
-    for key, (title, layout) in layouts.items():
-        if rows := lists.get(key):
-            columns = {name: column for name, column in layout.items() if name in rows[0]}
-            cells = [[write(row[name]) for name, (_, write) in columns.items()] for row in rows]
-            tables.append(Table(title, [header for header, _ in columns.values()], cells))
-    return tables
-
-
-def _facts(fit: "Fit", answer: LevelsAnswer, spread: float) -> list[tuple[str, str]]:
-    found: Mapping[str, Any] = answer["fit"]
-    settings, unit = answer["settings"], answer["period_unit"]
-    estimator = _ESTIMATORS.get(settings["estimator"], settings["estimator"])
-    facts = [("Model", f"{DISTRIBUTIONS[fit.distribution]}, by {estimator}")]
-
-    kind = "peaks" if settings.get("decluster") else "exceedances"
-    if not fit.exceedances:
-        kind = "maxima" if fit.given.tail == "upper" else "minima"
-    kind = "values" if fit.distribution == "r_largest" else kind
-    data = f"{found['count']:,} {kind}"
-    if unit != "blocks":
-        data += f" in {period_text(found['record_length'], unit)}"
-    if fit.days is not None and fit.days.size:
-        first, last = to_dates(fit.days[[0, -1]]).astype("datetime64[Y]").astype(int) + 1970
-        data += f", {first}" if first == last else f", {first} to {last}"
-    if "year_start" in settings:
-        data += f"; years start in {_MONTHS.split()[settings['year_start'] - 1]}"
-    facts.append(("Data", data))
-
-    fine = formatter(spread / 10)
-    if "threshold" in found:
-        how = ", chosen from the data" if fit.given.threshold == "auto" else ""
-        facts.append(("Threshold", fine(found["threshold"]) + how))
-    if settings.get("decluster") and "run_length" in settings:
-        gap = period_text(settings["run_length"], "observations" if fit.days is None else "days")
-        facts.append(("Events", f"exceedances up to {gap} apart count as one"))
-
-    in_logs = fit.distribution == "lp3"
-    names = ("Mean of log10", "Std. dev. of log10", "Skew") if in_logs else ("", "", "")
-    for key, name in zip(("location", "scale", "shape"), names, strict=True):
-        if key in found:
-            write = formatter(0.01) if in_logs or key == "shape" else fine
-            error = found["standard_errors"].get(key)
-            text = write(found[key]) + (f" ± {write(error)}" if error else "")
-            facts.append((name or key.title(), text))
-    facts.append(("Intervals", _INTERVALS.get(settings["interval"], settings["interval"])))
-    if test := answer.get("goodness_of_fit"):
-        verdict = f"Anderson-Darling {test['statistic']:.2f}, p = {brief(test['p_value'], 2)}"
-        facts.append(("Goodness of fit", verdict))
-    return facts
+    return usual[0] if usual and unit != "observations" else periods.index(max(periods))

@@ -44,7 +44,7 @@ def _finite(number: float) -> float | None:
 
 def _note_unbounded(numbers: np.ndarray, subject: str, notices: list[Notice]) -> None:
     if not np.isfinite(numbers).all():
-        message = f"the data set no bound on {subject}; an unbounded end is null"
+        message = f"the data set no bound on {subject}"
         notices.append(Notice("unbounded_interval", message))
 
 
@@ -99,6 +99,12 @@ def _levels(fit: Fit, query: LevelQuery, notices: list[Notice]) -> list[LevelRow
             "times the record: their levels hold only if nothing unlike the record can happen"
         )
         notices.append(Notice("far_extrapolation", message))
+    if fit.given.tail == "lower" and fit.extremes.max() <= 0 and levels.ci_lower.min() < 0:
+        message = (
+            "some lows or their limits are below 0, though no value is: if the quantity cannot be "
+            "negative, read them as 0, or use distribution lp3, which stays above it"
+        )
+        notices.append(Notice("below_zero", message))
     _note_body(fit, levels.level, notices)
     return rows
 

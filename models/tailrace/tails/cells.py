@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.data.codes import USUAL_CODES
+from tailrace.data.codes import SCREENED
 from tailrace.data.series import Series, as_series
 from tailrace.errors import InputError
 from tailrace.tails import optimise
@@ -57,6 +57,7 @@ def plan_cells(length: int, times: np.ndarray | None, settings: FitSettings) -> 
     is_plain = (
         distribution == "gev"
         and record.kind != "events"
+        and (times is None or np.unique(times).size == length)
         and not (record.kind == "bare" and settings.year_start)
         and settings.estimator in ("auto", "mle", "penalised")
         and given <= _PLAIN_SETTINGS
@@ -123,7 +124,7 @@ def levels_of(fit: Fit, query: LevelQuery) -> np.ndarray:
 def _maxima(values: np.ndarray, record: Record, settings: FitSettings) -> np.ndarray:
     """Each cell's turned maxima, padded with NaN; only NaN for a cell that needs more care."""
     ends = np.column_stack([np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)])
-    suspect = (np.isin(ends, list(USUAL_CODES)) | np.isinf(ends)).any(axis=1)
+    suspect = (np.isin(ends, list(SCREENED)) | np.isinf(ends)).any(axis=1)
     turned = settings.sign * values[:, record.rows]
     if record.kind != "sampled":
         return np.where(suspect[:, None], np.nan, turned).astype(np.float64, copy=False)
@@ -146,7 +147,7 @@ def _fit_plain(
     maxima.sort(axis=1)
     counts = maxima.shape[1] - np.isnan(maxima).sum(axis=1)
     cells = np.flatnonzero(counts >= FEWEST_MAXIMA)
-    cells = cells[maxima[cells, 0] != 0]  # dry years
+    cells = cells[(maxima[cells, 0] != 0) & (maxima[cells, counts[cells] - 1] != 0)]  # dry years
     cells = cells[maxima[cells, np.maximum(2, counts[cells] // 4)] > maxima[cells, 0]]
     ordered, counts = maxima[cells], counts[cells]
     fits = optimise.fit_samples(ordered[~np.isnan(ordered)], counts, GEV, MODES[settings.estimator])

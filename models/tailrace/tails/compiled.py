@@ -21,3 +21,9 @@ def inner(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that only kernels call. It is cached as part of them."""
     flags: dict[str, Any] = {"no_cpython_wrapper": True, **_FLAGS}
     return numba.njit(**flags)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """An `inner` function that is compiled into its caller, where a call costs as much as it."""
+    flags: dict[str, Any] = {"no_cpython_wrapper": True, "forceinline": True, **_FLAGS}
+    return numba.njit(**flags)(function)

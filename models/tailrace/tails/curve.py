@@ -1,7 +1,7 @@
 """Levels against rates, with intervals, over the whole range that a fit can speak for."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -25,12 +25,16 @@ class Curve:
     """The log of the number of observations per unit of time."""
     inflation: float = 1.0
     """How much wider intervals must be because exceedances come in clusters."""
+    ceiling: float = math.inf
+    """A limit at which values pile up. The body, if there is one, then gives every answer."""
 
     @property
     def edge(self) -> float:
         """The log rate of exceeding the threshold: the tail model ends there."""
         if self.threshold is None:
             return math.inf
+        if self.body is not None and self.ceiling < math.inf:
+            return -math.inf
         return float(self.limiter.model.log_rates(np.array([self.threshold]))[0])
 
     def rows(self, log_rates: np.ndarray, score: float | None) -> np.ndarray:
@@ -52,7 +56,7 @@ class Curve:
             rows[~in_tail] = counted[~in_tail[near]]
         if np.isnan(rows[:, 0]).any():
             raise InputError("this fit has no level that rare: the numbers overflow")
-        return rows
+        return np.minimum(rows, self.ceiling)
 
     def log_rates(self, levels: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
@@ -96,3 +100,52 @@ class Curve:
                 too_low = chances > -np.expm1(-np.exp(log_rates))
                 low, high = np.where(too_low, middle, low), np.where(too_low, high, middle)
         return np.where(log_rates < self.edge, middle, self.rows(log_rates, None)[:, 0])
+
+
+@dataclass(frozen=True)
+class CountedCurve(Curve):
+    """For extremes that pile up at a limit. Nothing lies beyond the record, so it is counted."""
+
+    extremes: np.ndarray = field(kw_only=True)
+    """Largest first."""
+    log_count: float = field(kw_only=True)
+    """The log of their number per unit of time."""
+
+    def rows(self, log_rates: np.ndarray, score: float | None) -> np.ndarray:
+        shares = np.exp(log_rates - self.log_count)
+        chances = -np.expm1(-shares) if self.threshold is None else np.minimum(shares, 1.0)
+        score = (score or 0) * self.inflation
+        rows = Body.of(self.extremes).interval(chances, score, self.limiter.shortfall)
+        if self.body is not None:
+            common = log_rates >= self.edge - 1e-9
+            rows[common] = super().rows(log_rates[common], score / self.inflation)
+        return np.minimum(rows, self.extremes[0])
+
+    def log_rates(self, levels: np.ndarray) -> np.ndarray:
+        """Of reaching each level, since the limit itself is never passed."""
+        chances = np.searchsorted(-self.extremes, -levels, "right") / self.extremes.size
+        with np.errstate(divide="ignore"):
+            if self.threshold is None:
+                return np.log(-np.log1p(-chances)) + self.log_count
+            counted = np.log(chances) + self.log_count
+        return np.where(levels < self.threshold, super().log_rates(levels), counted)
+
+    def log_rate_limits(self, level: float, score: float) -> tuple[float, float]:
+        """Wilson's interval of the share of the extremes that reach `level`."""
+        count, square = np.count_nonzero(self.extremes >= level), (score * self.inflation) ** 2
+        if self.threshold is not None:
+            if level < self.threshold:
+                return super().log_rate_limits(level, score)
+            spread = math.sqrt(square * (count + square / 4)) * np.array([1, -1])
+            rates = (count + square / 2 + spread) / self.extremes.size
+        else:
+            size = self.extremes.size
+            spread = math.sqrt(square * (count * (1 - count / size) + square / 4))
+            chances = (count + square / 2 + spread * np.array([1, -1])) / (size + square)
+            rates = -np.log1p(-np.minimum(chances, 1 - 1e-12))
+        with np.errstate(divide="ignore"):
+            highest, lowest = np.log(np.maximum(rates, 0)) + self.log_count
+        return highest, lowest
+
+    def predictive(self, log_rates: np.ndarray) -> np.ndarray:
+        return self.rows(log_rates, None)[:, 0]

@@ -2,6 +2,14 @@
 
 import numpy as np
 
+from tailrace.errors import Notice
+
+SEASONS_TO_TELL = 2.5
+"""Years of record from which a season can be told from a cluster."""
+_FEWEST_CLUSTERS = 20
+_LONGEST_RUN_DAYS = 30.0
+_CLUSTERED = 0.7
+
 
 def cluster_starts(times: np.ndarray, run_length: float) -> np.ndarray:
     """Where each cluster begins: exceedances at most `run_length` apart are one cluster."""
@@ -42,8 +50,25 @@ def extremal_index(positions: np.ndarray, years: np.ndarray | None = None) -> fl
     return min(1.0, float(2 * paced.sum() ** 2 / second)) if second > 0 else 1.0
 
 
-def choose_run_length(times: np.ndarray, clusters: int, step: float, longest: float) -> float:
-    """The run length, from `step` to `longest`, that leaves about so many clusters."""
+def note_clusters(index: float, exceedances: int) -> list[Notice]:
+    """A notice if exceedances that were each counted have this low an extremal `index`."""
+    if index >= _CLUSTERED or exceedances <= 50:
+        return []
+    message = (
+        f"exceedances come in clusters (extremal index {index:.2f}) but each was counted, so "
+        "periods are between exceedances, not events, and intervals are too narrow: consider "
+        "decluster"
+    )
+    return [Notice("clustered_exceedances", message)]
+
+
+def choose_run_length(times: np.ndarray, index: float, step: float, untimed: int | None) -> float:
+    """The run length, of `step` or more, that leaves as many clusters as the `index` implies.
+
+    `times` are in days, or else are row numbers in a record of `untimed` values.
+    """
+    clusters = max(int(index * times.size) + 1, _FEWEST_CLUSTERS)
+    longest = _LONGEST_RUN_DAYS if untimed is None else untimed / 100
     gaps = np.sort(np.diff(times))[::-1]
     if clusters > gaps.size:
         return step

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tailrace.data.notes import notes_of
 from tailrace.data.series import Series, as_series, pick_column
 from tailrace.errors import InputError, Notice
 from tailrace.tails.covariates import TIME, Columns, slopes_of
@@ -53,14 +54,15 @@ def fit(
     is_table = hasattr(data, "columns") or hasattr(data, "data_vars") or isinstance(data, dict)
     if not is_table and getattr(data, "ndim", 1) != 2:
         index = getattr(getattr(data, "index", None), "name", None)
-        series = as_series(data, times)
+        series, mixed = as_series(data, times), notes_of(data).interleaved
+        if mixed and times is None and data.index.duplicated().mean() > 0.01:
+            raise InputError(mixed)
         columns = {index: None} if index and series.times is not None else {}
         return _with_interval(fit_series(series, checked, columns), interval)
 
-    from tailrace.data import frames
     from tailrace.data.times import as_times
 
-    frame = frames.with_times(data)
+    frame = _timed_table(data, column)
     if times is not None:
         if len(stamps := as_times(times)) != len(frame):
             raise InputError(f"there are {len(frame)} rows but {len(stamps)} times")
@@ -83,10 +85,9 @@ def fit_gpd(data: Any, threshold: Any = "auto", **settings: Any) -> Any:
 
 def fit_table(frame: Any, column: str | None, settings: FitSettings) -> Fit:
     """Fit one column of a table. Covariates and pooled stations are other columns of it."""
-    from tailrace.data import frames
     from tailrace.data.names import find_name
 
-    frame = frames.with_times(frame)
+    frame = _timed_table(frame, column)
     wanted, others = _other_columns(settings), list(settings.pool)
     if column is None and (wanted or settings.distribution == "r_largest"):
         names = _measurements(frame, settings)
@@ -120,8 +121,27 @@ def fit_series(
     record = read_record(_where_complete(series, columns) if columns else series, settings)
     distribution = choose_distribution(record, settings)
     if distribution in OVER_THRESHOLD:
-        return fit_over_threshold(record, settings, distribution, columns or {})
-    return fit_maxima(record, settings, distribution, columns or {}, peers or [])
+        fitted = fit_over_threshold(record, settings, distribution, columns or {})
+    else:
+        fitted = fit_maxima(record, settings, distribution, columns or {}, peers or [])
+    return _with_dry_spells_noted(fitted) if fitted.runs_dry else fitted
+
+
+def _with_dry_spells_noted(fitted: Fit) -> Fit:
+    message = (
+        f"{np.count_nonzero(fitted.extremes == 0)} of the {fitted.extremes.size} lows are 0 and "
+        "none is less, as in a river that runs dry: levels are counted from the record, and 0 is "
+        "taken as the least"
+    )
+    kept = [w for w in fitted.warnings if w.code not in ("ties_at_extreme", "shape_at_bound")]
+    return replace(fitted, warnings=(*kept, Notice("runs_dry", message)))
+
+
+def _timed_table(data: Any, column: str | None) -> Any:
+    from tailrace.data.calendars import unfold_months
+    from tailrace.data.frames import with_times
+
+    return with_times(data) if column is not None else unfold_months(with_times(data))
 
 
 def _with_distribution(settings: dict[str, Any], distribution: str) -> dict[str, Any]:

@@ -85,11 +85,3 @@ def gev_log_rate(value: Array, location: Array, scale: Array, shape: Array) -> A
 def gev_value(log_rate: Array, location: Array, scale: Array, shape: Array) -> Array:
     """The inverse of `gev_log_rate`."""
     return location + gpd_excess(log_rate, scale, shape)
-
-
-def gev_log_density(value: Array, location: Array, scale: Array, shape: Array) -> Array:
-    """The log density; -inf outside the support."""
-    reduced, inside = _reduced((value - location) / scale, shape)
-    xp = array_namespace(reduced)
-    log_scale = xp.log(scale + xp.zeros_like(reduced))
-    return _or_minus_infinity(-log_scale - (1 + shape) * reduced - xp.exp(-reduced), inside)

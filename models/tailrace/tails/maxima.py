@@ -47,7 +47,8 @@ def fit_maxima(
     ordered = maxima.copy()
     ordered.sort()
     cure = ": use distribution gpd for a record this short" if blocks else ""
-    check_extremes(record, ordered, "maxima", FEWEST_MAXIMA, cure)
+    noun = "maxima" if settings.tail == "upper" else "minima"
+    check_extremes(record, ordered, noun, FEWEST_MAXIMA, cure)
     as_given = blocks is None and record.kind != "annual"
     log_units = math.log(maxima.size / record.length) if as_given else 0.0
     known, parts = _censor(record, ordered, settings, distribution, blocks)

@@ -18,13 +18,10 @@ from tailrace.tails.peak_rows import gpd_problem, point_process, with_exposure
 from tailrace.tails.record import YEAR, Record, decimal_years
 from tailrace.tails.result import Exceedances, Fit
 from tailrace.tails.settings import FitSettings
-from tailrace.tails.thresholds import FEWEST_PEAKS, Peaks
+from tailrace.tails.thresholds import Peaks
 
-_LONGEST_RUN_DAYS = 30.0
 _COARSE = 0.15  # a rounding step of this share of the mean excess biases a fit
 _RARE_RIVAL = 0.04
-_CLUSTERED = 0.7
-_SEASONS_TO_TELL = 2.5
 
 
 def fit_peaks(
@@ -156,16 +153,11 @@ def _note_dependence(record: Record, settings: FitSettings, chosen: Peaks, index
     """Warn if the peaks are not independent. Returns the factor by which intervals are widened."""
     size, independent = chosen.peaks.size, index * chosen.exceedances.size + 1
     if chosen.run_length is None:
-        if index < _CLUSTERED and size > 50:
-            message = (
-                f"exceedances come in clusters (extremal index {index:.2f}) but each was counted, "
-                "so intervals are too narrow: consider decluster"
-            )
-            record.notices.append(Notice("clustered_exceedances", message))
+        record.notices += declustering.note_clusters(index, size)
     elif settings.run_length == "auto" and independent < size / 1.5:
         message = (
             f"the {size} peaks are worth about {independent:.0f} independent ones, so intervals "
-            "are wider; for prices or other drifting series, fit their changes"
+            "are wider; for prices or other drifting series, read the file with changes (--changes)"
         )
         record.notices.append(Notice("dependent_peaks", message))
         return math.sqrt(size / independent)
@@ -177,7 +169,7 @@ def extremal_index(record: Record, exceedances: np.ndarray) -> float:
         return 1.0
     # The record is closed into a ring, or a trend's one long wait before its peaks would be missed.
     positions = np.append(exceedances, exceedances[0] + record.values.size)
-    if record.days is None or record.length < _SEASONS_TO_TELL:
+    if record.days is None or record.length < declustering.SEASONS_TO_TELL:
         return declustering.extremal_index(positions)
     years = record.days[exceedances] / YEAR
     span = math.ceil((record.days[-1] - record.days[0]) / YEAR)
@@ -189,10 +181,9 @@ def run_length_for(record: Record, settings: FitSettings, exceedances: np.ndarra
     if settings.run_length != "auto":
         return settings.run_length
     times = _times(record, exceedances)
-    longest = record.values.size / 100 if record.days is None else _LONGEST_RUN_DAYS
-    implied = int(extremal_index(record, exceedances) * exceedances.size) + 1
-    clusters = max(implied, 2 * FEWEST_PEAKS)
-    return float(f"{declustering.choose_run_length(times, clusters, record.step, longest):.6g}")
+    index = extremal_index(record, exceedances)
+    untimed = record.values.size if record.days is None else None
+    return float(f"{declustering.choose_run_length(times, index, record.step, untimed):.6g}")
 
 
 def _result(

@@ -175,7 +175,9 @@ def fit_pearson(
     """Fit turned peaks. Each part is a bound (or -inf), its years, and how many lie below it."""
     bounds, years, unseen = map(np.array, zip(*parts, strict=True))
     if not (sign * np.append(peaks, bounds[np.isfinite(bounds)]) > 0).all():
-        raise InputError("log-Pearson III takes logarithms, so its peaks must be positive")
+        raise InputError(
+            "log-Pearson III takes logarithms, so its extremes must be positive: use gev"
+        )
     model = PearsonModel(np.zeros(3), log_units, sign, peaks, bounds, years, unseen)
     bounds = np.where(np.isfinite(bounds), model.straightened(bounds), -np.inf)
     model = replace(model, logs=model.straightened(peaks), bounds=bounds)

@@ -101,8 +101,8 @@ def read_record(series: Series, settings: FitSettings) -> Record:
 
 
 def _read_times(record: Record, days: np.ndarray, settings: FitSettings) -> None:
-    if (days[1:] < days[:-1]).any():
-        record.rows = np.argsort(days, kind="stable")
+    if (days[1:] <= days[:-1]).any():
+        record.rows = _rows_in_time_order(record, days)
         days, record.values = days[record.rows], record.values[record.rows]
     usable = np.isfinite(record.values)
     if settings.months:
@@ -111,9 +111,9 @@ def _read_times(record: Record, days: np.ndarray, settings: FitSettings) -> None
         raise InputError(f"{record.label} has no values: all are missing (NaN)")
     if days[0] == days[-1]:
         raise InputError(f"{record.label} has only one time, so it has too few extremes to fit")
-    record.days, record.in_years = days, True
+    record.days, record.in_years, rows = days, True, record.rows
     if not usable.all():
-        record.rows = np.arange(days.size)[record.rows][usable]
+        record.rows = np.flatnonzero(usable) if isinstance(rows, slice) else rows[usable]
         record.days, record.values = days[usable], record.values[usable]
     spacing = np.diff(days)
     if _is_annual(days, spacing):
@@ -123,6 +123,29 @@ def _read_times(record: Record, days: np.ndarray, settings: FitSettings) -> None
     if settings.record_years or settings.observations_per_year:
         stated = ("gaps", "event_list")
         record.notices = [notice for notice in record.notices if notice.code not in stated]
+
+
+def _rows_in_time_order(record: Record, days: np.ndarray) -> np.ndarray:
+    """One row for each time, where downloads overlap or a clock went back; events all stay."""
+    rows = np.argsort(days, kind="stable")
+    starts = np.flatnonzero(np.diff(days[rows], prepend=-np.inf))
+    if not (repeats := rows.size - starts.size) or starts.size < 2:
+        return rows
+    values = record.values[rows]
+    highest = np.fmax.reduceat(values, starts)
+    if conflicts := np.count_nonzero(highest > np.fmin.reduceat(values, starts)):
+        # Events so dense that they fill nearly every step would repeat more times than they have.
+        spacing = np.diff(days[rows[starts]])
+        steps = _local_steps(spacing)[0]
+        is_steady = np.mean(np.abs(spacing - steps) < 0.3 * steps) >= 0.9
+        if not is_steady or repeats >= starts.size or np.median(steps) > YEAR / 3:
+            return rows
+    message = f"{repeats:,} rows repeat the time of another, and each time counts once"
+    if conflicts:
+        message += f"; at {conflicts:,} times the values differ, and the more extreme is used"
+    record.notices.append(Notice("repeated_times", message))
+    lower = ~(values == np.repeat(highest, np.diff(starts, append=rows.size)))
+    return rows[np.lexsort((lower, days[rows]))[starts]]
 
 
 def _is_annual(days: np.ndarray, spacing: np.ndarray) -> bool:

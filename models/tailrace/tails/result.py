@@ -14,7 +14,7 @@ from tailrace.tails import inference
 from tailrace.tails.answer_schema import Coefficient, GoodnessOfFit, PeriodUnit
 from tailrace.tails.body import Body
 from tailrace.tails.covariates import Covariates
-from tailrace.tails.curve import Curve
+from tailrace.tails.curve import CountedCurve, Curve
 from tailrace.tails.goodness import anderson_darling
 from tailrace.tails.intervals import Limiter, normal_score, resolve_interval
 from tailrace.tails.likelihood import COUNT
@@ -117,6 +117,14 @@ class Fit:
     @property
     def extremal_index(self) -> float | None:
         return self.exceedances.extremal_index if self.exceedances else None
+
+    @property
+    def runs_dry(self) -> bool:
+        """Whether lows pile up at 0, more than rounding explains, and never pass it."""
+        if self.given.tail == "upper" or self.extremes.max() != 0:
+            return False
+        *others, zeros = np.unique(self.extremes, return_counts=True)[1]
+        return zeros >= max(3, 2 * max(others, default=0))
 
     @property
     def covariate_values(self) -> dict[str, float]:
@@ -260,6 +268,16 @@ class Fit:
 
     def curve(self, query: LevelQuery, shortfall: bool = False, every: bool = False) -> Curve:
         """What answers a query: about clusters, or about `every` exceedance."""
+        curve = self._fitted_curve(query, shortfall, every)
+        if not self.runs_dry:
+            return curve
+        if self.covariates or (every and self.resolved.get("decluster")):
+            return replace(curve, ceiling=0.0)
+        log_count = math.log(self.rate) if self.rate else self.model.log_units
+        extremes = np.sort(self.extremes)[::-1]
+        return CountedCurve(**vars(curve), extremes=extremes, log_count=log_count)
+
+    def _fitted_curve(self, query: LevelQuery, shortfall: bool, every: bool) -> Curve:
         over, point = self.exceedances, query.covariate_values
         declustered = bool(self.resolved.get("decluster"))
         model = self.model_at(over.every if over and over.every and every else self.model, point)
@@ -306,7 +324,7 @@ class Fit:
 
     def signed(self, rows: np.ndarray) -> np.ndarray:
         """Rows of estimate, lower and upper limit, turned back to the data's own sign."""
-        return rows if self.given.tail == "upper" else -rows[:, [0, 2, 1]]
+        return rows if self.given.tail == "upper" else 0 - rows[:, [0, 2, 1]]
 
 
 def _numbers(

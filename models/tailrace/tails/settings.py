@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tailrace.schema import Count, Number, Options
+from tailrace.schema import Count, Number, Options, Positive
 
 ESTIMATOR_VERSION = 1
 """Part of every cache key. Raise it when the same data and settings give another fit."""
@@ -13,7 +13,6 @@ Distribution = Literal["auto", "gev", "gumbel", "glo", "lp3", "r_largest", "gpd"
 Estimator = Literal["auto", "mle", "penalised", "lmoments", "bayes", "hill", "moments"]
 Interval = Literal["auto", "corrected", "profile", "delta", "bootstrap", "posterior"]
 
-Positive = Annotated[Number, Field(gt=0, le=1e15)]
 Probability = Annotated[Number, Field(ge=1e-15, lt=1)]
 Month = Annotated[Count, Field(ge=1, le=12)]
 Covariates = Annotated[tuple[str, ...], Field(max_length=8)]

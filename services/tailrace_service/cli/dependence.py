@@ -8,7 +8,7 @@ import typer
 from tailrace.data.options import ReadOptions
 from tailrace.dependence.answer_schema import DependenceAnswer
 from tailrace.dependence.settings import DependenceOptions
-from tailrace_service.cli.common import AsJson, File, print_json, print_warnings
+from tailrace_service.cli.common import AsJson, File, print_json, print_warnings, read_file
 from tailrace_service.cli.remote import Remote
 from tailrace_service.cli.summaries import Report, check_destination, print_summary, write_page
 
@@ -39,7 +39,7 @@ def dependence(
     given = options.model_dump(exclude_unset=True)
     if coordinates:
         given["coordinates"] = as_coordinates(read(coordinates))
-    data = read(file, **reading.model_dump(exclude_unset=True))
+    data = read_file(file, reading)
     if client := remote.client():
         answer = cast(DependenceAnswer, client.extremal_dependence(data, **given).answer)
     else:

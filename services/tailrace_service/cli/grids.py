@@ -11,6 +11,7 @@ from dask.callbacks import Callback
 
 from tailrace.data.names import names_time
 from tailrace.data.notes import listed
+from tailrace.data.source import is_zarr
 from tailrace.errors import InputError
 from tailrace.tails.cells import plan_cells
 from tailrace.tails.grid import GridFit, fit_grid
@@ -102,8 +103,7 @@ def _with_context(results: xr.Dataset, source: xr.Dataset, grid: GridFit) -> xr.
 def _check_output(path: Path) -> None:
     if path.suffix not in (".nc", ".nc4", ".zarr"):
         raise InputError(f"--output must end in .nc or .zarr, unlike {path.name!r}")
-    is_store = path.suffix == ".zarr" and any((path / n).exists() for n in ("zarr.json", ".zgroup"))
-    if path.is_dir() and not is_store:
+    if path.is_dir() and not (path.suffix == ".zarr" and is_zarr(path)):
         raise InputError(f"{str(path)!r} is a folder that is no Zarr store, so it is not replaced")
 
 

@@ -12,7 +12,7 @@ import typer
 from tailrace.data.options import ReadOptions
 from tailrace.errors import InputError
 from tailrace.tails.settings import FitSettings, LevelQuery
-from tailrace_service.cli.common import AsJson, File, print_json, print_warnings
+from tailrace_service.cli.common import AsJson, File, print_json, print_warnings, read_file
 from tailrace_service.cli.remote import Remote
 from tailrace_service.cli.summaries import Report, check_destination, print_summary, write_page
 
@@ -47,11 +47,10 @@ def levels(
     A grid is fitted on this machine, also with --server.
     """
     from tailrace.data.frames import pick_variable
-    from tailrace.data.reader import read
 
     for path in filter(None, (report, output)):
         check_destination(path, file)
-    data = read(file, **reading.model_dump(exclude_unset=True))
+    data = read_file(file, reading)
     field = pick_variable(data, column) if hasattr(data, "data_vars") else None
     is_grid = field is not None and bool(output or dim or field.squeeze().ndim > 1)
     if field is not None and is_grid:
@@ -87,7 +86,7 @@ def _page() -> Any:
 
 
 def _of_table(data: Any, column: str | None, settings: FitSettings, query: LevelQuery) -> Found:
-    from tailrace.report.wording import summarise
+    from tailrace.report.fit_summary import summarise
     from tailrace.tails.answer import levels_answer
     from tailrace.tails.fitting import fit_table
 

@@ -7,9 +7,7 @@ from typing import Any
 
 from tailrace.bundle.manifest import Manifest
 from tailrace.evaluate.validation import Validation
-from tailrace.report.wording import Summary, Table, brief, printable
-
-_COLUMNS_NAMED = 12
+from tailrace.report.wording import Summary, Table, brief, printable, some_names
 
 
 def section(manifest: Manifest) -> ModuleType:
@@ -33,13 +31,11 @@ def summarise(manifest: Manifest, evaluation: Mapping[str, Any] | None = None) -
             for c in validation.checks
         ],
     )
-    names = [printable(name) for name in manifest.column_names]
-    more = f" and {len(names) - _COLUMNS_NAMED} more" * (len(names) > _COLUMNS_NAMED)
     cells = manifest.grid is not None and len(manifest.grid.dims) == 2
     facts = [
         ("Method", manifest.method),
         ("Trained on", f"{manifest.training_rows:,} rows, seed {manifest.settings['seed']}"),
-        *[("Columns", ", ".join(names[:_COLUMNS_NAMED]) + more)] * (not cells),
+        *[("Columns", some_names(manifest.column_names))] * (not cells),
         *task.facts(manifest, validation),
         *[("Privacy", "The graph holds training rows.")] * manifest.holds_training_rows,
     ]

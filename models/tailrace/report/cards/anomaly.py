@@ -1,11 +1,9 @@
 """The anomaly task's part of a model card."""
 
-from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any
 
 from tailrace.bundle.manifest import Manifest
-from tailrace.evaluate.validation import Validation
+from tailrace.evaluate.validation import Validation, rows_of
 from tailrace.report.cards.drawing import rates_figure
 from tailrace.report.wording import Panel, Table, brief, percent, printable
 
@@ -20,17 +18,13 @@ _FIGURES = {
 def tables(manifest: Manifest, validation: Validation) -> list[Table]:
     found = []
     if detection := validation.tables.get("detection"):
-        rows = [[f"{rate:g}", percent(caught)] for rate, caught in _rows(detection)]
+        rows = [[f"{rate:g}", percent(caught)] for rate, caught in rows_of(detection)]
         found.append(Table("Known anomalies", ["False-alarm rate", "Caught"], rows))
     if faces := manifest.validation.tables.get("extreme_together"):
-        rows = [[printable(name), brief(n), percent(share)] for name, n, share in _rows(faces)]
+        rows = [[printable(name), brief(n), percent(share)] for name, n, share in rows_of(faces)]
         headers = ["Columns", "Training rows", "Share of extreme rows"]
         found += [Table("Extreme together", headers, rows)] * bool(rows)
     return found
-
-
-def _rows(table: Mapping[str, list[Any]]) -> Iterator[tuple[Any, ...]]:
-    return zip(*table.values(), strict=True)
 
 
 def facts(manifest: Manifest, validation: Validation) -> list[tuple[str, str]]:

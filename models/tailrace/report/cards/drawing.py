@@ -10,20 +10,12 @@ if TYPE_CHECKING:
 
 def rates_figure(title: str, stated: Any, realised: Any, band: Any = None) -> "go.Figure":
     """Realised against stated rates on log axes. `band` holds the limits that chance allows."""
-    from tailrace.report.style import ACCENT, ACCENT_WASH, INK, new_figure
+    from tailrace.report.style import ACCENT, INK, add_band, new_figure
 
     figure, stated = new_figure(title, "Stated rate", "Realised rate"), np.array(stated)
     least = stated.min() / 3
     if band is not None:
-        figure.add_scatter(
-            x=np.concatenate([stated, stated[::-1]]),
-            y=np.maximum(np.concatenate([band[0], band[1][::-1]]), least),
-            mode="lines",
-            fill="toself",
-            fillcolor=ACCENT_WASH,
-            line={"width": 0},
-            hoverinfo="skip",
-        )
+        add_band(figure, stated, *np.maximum(band, least))
     figure.add_scatter(x=stated, y=stated, mode="lines", line={"color": ACCENT}, hoverinfo="skip")
     figure.add_scatter(
         x=stated,

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from tailrace.bundle.manifest import Manifest
 from tailrace.evaluate.validation import Validation
-from tailrace.report.cards.fields import curves_figure, grid_fact, map_panels, shown
-from tailrace.report.wording import Panel, Table, printable
+from tailrace.report.cards.fields import curves_figure, grid_fact, map_panels
+from tailrace.report.wording import Panel, Table, cell_text, printable
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go
@@ -19,7 +19,7 @@ _INPUTS_LISTED = 8
 def tables(manifest: Manifest, validation: Validation) -> list[Table]:
     figures, trained = validation.figures, manifest.validation
     scores = [
-        [label, shown(figures[f"eta_{name}"], 4), shown(figures[f"plain_{name}"], 4)]
+        [label, cell_text(figures[f"eta_{name}"], 4), cell_text(figures[f"plain_{name}"], 4)]
         for name, label in _SCORES.items()
         if f"eta_{name}" in figures
     ]
@@ -47,7 +47,7 @@ def tables(manifest: Manifest, validation: Validation) -> list[Table]:
 
 
 def _table(title: str, headers: list[str], columns: list[Any]) -> Table:
-    return Table(title, headers, [[*map(shown, row)] for row in zip(*columns, strict=True)])
+    return Table(title, headers, [[*map(cell_text, row)] for row in zip(*columns, strict=True)])
 
 
 def facts(manifest: Manifest, validation: Validation) -> list[tuple[str, str]]:
@@ -61,7 +61,7 @@ def facts(manifest: Manifest, validation: Validation) -> list[tuple[str, str]]:
             "The size of extremes, to the reference, which is a hypothesis. Their place and time "
             "are not.",
         ),
-        ("Most extreme labelled severity", shown(manifest.eta.farthest_labelled, 4)),
+        ("Most extreme labelled severity", cell_text(manifest.eta.farthest_labelled, 4)),
     ]
 
 

@@ -8,19 +8,12 @@ import numpy as np
 
 from tailrace.bundle.field_details import Grid
 from tailrace.bundle.grid import at_cells, plane_coordinates, to_xarray
-from tailrace.report.wording import Panel, brief, printable
+from tailrace.report.wording import Panel, printable
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go
 
 _TICKS = [first * 10**power for power in range(7) for first in (1, 3)]
-
-
-def shown(value: Any, digits: int = 3) -> str:
-    """A table's cell. A missing number is left blank."""
-    if value is None or isinstance(value, str):
-        return printable(value or "")
-    return brief(value, digits)
 
 
 def grid_fact(grid: Grid) -> str:

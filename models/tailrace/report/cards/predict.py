@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from tailrace.bundle.manifest import Manifest
 from tailrace.bundle.predict_details import PredictDetails
-from tailrace.evaluate.validation import Validation
-from tailrace.report.wording import Panel, Table, brief, printable
+from tailrace.evaluate.validation import Validation, rows_of
+from tailrace.report.wording import Panel, Table, brief, cell_text, printable
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go
@@ -50,10 +50,7 @@ def tables(manifest: Manifest, validation: Validation) -> list[Table]:
 
 
 def _cells(table: Mapping[str, list[Any]]) -> list[list[str]]:
-    return [
-        [brief(cell) if isinstance(cell, float) else printable(cell or "") for cell in row]
-        for row in zip(*table.values(), strict=True)
-    ]
+    return [[*map(cell_text, row)] for row in rows_of(table)]
 
 
 def facts(manifest: Manifest, validation: Validation) -> list[tuple[str, str]]:

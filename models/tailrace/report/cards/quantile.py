@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tailrace.bundle.manifest import Manifest
-from tailrace.evaluate.validation import Validation
+from tailrace.evaluate.validation import Validation, rows_of
 from tailrace.report.cards.drawing import rates_figure
 from tailrace.report.wording import Panel, Table, brief, printable
 
@@ -16,12 +16,8 @@ if TYPE_CHECKING:
 _DRIVERS_LISTED = 10
 
 
-def _rows(table: dict[str, list[Any]]) -> list[tuple[Any, ...]]:
-    return list(zip(*table.values(), strict=True))
-
-
 def tables(manifest: Manifest, validation: Validation) -> list[Table]:
-    found = {name: _rows(table) for name, table in validation.tables.items()}
+    found = {name: rows_of(table) for name, table in validation.tables.items()}
     listed = [
         Table(
             "Rows beyond their quantile",
@@ -55,7 +51,7 @@ def tables(manifest: Manifest, validation: Validation) -> list[Table]:
             ][:_DRIVERS_LISTED],
         ),
     ]
-    fitted = {name: _rows(table) for name, table in manifest.validation.tables.items()}
+    fitted = {name: rows_of(table) for name, table in manifest.validation.tables.items()}
     listed += [
         Table(
             "Candidates for the tail",
@@ -81,7 +77,7 @@ def tables(manifest: Manifest, validation: Validation) -> list[Table]:
 
 def facts(manifest: Manifest, validation: Validation) -> list[tuple[str, str]]:
     assert manifest.target is not None
-    settings, body = manifest.settings, _rows(manifest.validation.tables["body"])
+    settings, body = manifest.settings, rows_of(manifest.validation.tables["body"])
     horizon = f"{settings['horizon']} ahead, from the latest {settings['window']} rows"
     return [
         ("Target", f"{printable(manifest.target.name)}, {settings['tail']} tail"),

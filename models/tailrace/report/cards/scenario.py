@@ -7,7 +7,7 @@ import numpy as np
 
 from tailrace.bundle.manifest import Manifest
 from tailrace.bundle.scenario_details import ScenarioDetails
-from tailrace.evaluate.validation import Validation
+from tailrace.evaluate.validation import Validation, rows_of
 from tailrace.report.wording import Panel, Table, brief, printable
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def tables(manifest: Manifest, validation: Validation) -> list[Table]:
     if (tried := validation.tables.get("candidates")) is not None:
         rows = [
             [printable(columns), str(method), brief(float(gain or 0)), str(kept)]
-            for columns, method, gain, kept in zip(*tried.values(), strict=True)
+            for columns, method, gain, kept in rows_of(tried)
         ]
         headers = ["Columns", "Method", "Held-out tail score, over the Gaussian's", "Kept"]
         found.append(Table("Candidates", headers, rows))
@@ -36,7 +36,7 @@ def tables(manifest: Manifest, validation: Validation) -> list[Table]:
 def facts(manifest: Manifest, validation: Validation) -> list[tuple[str, str]]:
     severity, tail = manifest.settings["severity"], manifest.settings["tail"]
     named = printable(severity) if isinstance(severity, str) else "weighted sum"
-    events, unit = _events_a_row(manifest)
+    events, unit = events_a_row(manifest)
     found = [("Severity", f"{named}, {tail} tail"), ("Periods", f"in {unit}")]
     if unit == "years":
         found[-1] = ("Periods", f"in years, of {brief(events)} independent rows each")
@@ -48,7 +48,7 @@ def facts(manifest: Manifest, validation: Validation) -> list[tuple[str, str]]:
 def panels(manifest: Manifest, validation: Validation) -> list[Panel]:
     found = [
         Panel(
-            partial(_levels, validation.tables["severity"], *_events_a_row(manifest)),
+            partial(_levels, validation.tables["severity"], *events_a_row(manifest)),
             f"The severity that is passed once in a period: generated (line), real (dots). {_BAND}",
         )
     ]
@@ -67,7 +67,7 @@ def panels(manifest: Manifest, validation: Validation) -> list[Panel]:
     return found
 
 
-def _events_a_row(manifest: Manifest) -> tuple[float, str]:
+def events_a_row(manifest: Manifest) -> tuple[float, str]:
     """What turns the chance of a row into a rate of events, and the unit of its inverse."""
     details = manifest.scenario or ScenarioDetails()
     index = details.extremal_indices.get("trained", (1, 1))[manifest.settings["tail"] == "upper"]
@@ -95,18 +95,10 @@ def _quantiles(table: Any, name: str) -> "go.Figure":
 
 
 def _beside(title: str, x_title: str, y_title: str, x: Any, table: Any) -> "go.Figure":
-    from tailrace.report.style import ACCENT, ACCENT_WASH, INK, new_figure
+    from tailrace.report.style import ACCENT, INK, add_band, new_figure
 
     figure = new_figure(title, x_title, y_title)
-    figure.add_scatter(
-        x=[*x, *x[::-1]],
-        y=[*table["low"], *table["high"][::-1]],
-        mode="lines",
-        fill="toself",
-        fillcolor=ACCENT_WASH,
-        line={"width": 0},
-        hoverinfo="skip",
-    )
+    add_band(figure, x, table["low"], table["high"])
     for name, look in (
         ("generated", {"mode": "lines", "line": {"color": ACCENT}}),
         ("real", {"mode": "markers", "marker": {"color": INK, "size": 6}}),

@@ -7,8 +7,9 @@ import numpy as np
 from tailrace.bundle.eta_validation import SWEPT_SHAPES, bent_levels
 from tailrace.bundle.manifest import Manifest
 from tailrace.evaluate.validation import Validation
-from tailrace.report.cards.fields import curves_figure, grid_fact, map_panels, shown
-from tailrace.report.wording import Panel, Table, printable
+from tailrace.report.cards.fields import curves_figure, grid_fact, map_panels
+from tailrace.report.cards.scenario import events_a_row
+from tailrace.report.wording import Panel, Table, cell_text, printable
 
 _PERIODS = (10, 100, 1000, 10_000)
 
@@ -16,24 +17,21 @@ _PERIODS = (10, 100, 1000, 10_000)
 def tables(manifest: Manifest, validation: Validation) -> list[Table]:
     if manifest.eta is None or manifest.scenario is None:
         return []
-    reference, details, settings = manifest.eta.reference, manifest.scenario, manifest.settings
-    clustering = details.extremal_indices.get("trained", (1, 1))[settings["tail"] == "upper"]
-    events = (details.observations_per_year or 1) * clustering
+    reference, settings = manifest.eta.reference, manifest.settings
+    events, unit = events_a_row(manifest)
     rates, levels = np.array(reference.rates), np.array(reference.levels)
     tail = rates <= settings["tail_fraction"]
     lighter, heavier = (bent_levels(rates[tail], levels[tail], s) for s in SWEPT_SHAPES.values())
+    rarities = -np.log(rates[tail])
     rows = [
-        [
-            f"{period:,}",
-            *(
-                shown(np.interp(np.log(period * events), -np.log(rates[tail]), curve))
-                for curve in (lighter, levels[tail], heavier)
-            ),
+        [f"{period:,}"]
+        + [
+            cell_text(np.interp(np.log(period * events), rarities, curve))
+            for curve in (lighter, levels[tail], heavier)
         ]
         for period in _PERIODS
         if rates[-1] <= 1 / (period * events) <= settings["tail_fraction"]
     ]
-    unit = "rows" if details.observations_per_year is None else "years"
     headers = [f"Period, {unit}", "Shape less 0.1", "Severity as given", "Shape plus 0.1"]
     return [Table("If the reference is wrong", headers, rows)]
 
@@ -46,9 +44,11 @@ def facts(manifest: Manifest, validation: Validation) -> list[tuple[str, str]]:
         name = printable(manifest.eta.reference.name)
         found.append(("Reference", f"{name}. It is a hypothesis, and sets the size of storms."))
     if process := manifest.storms.variogram:
-        found.append(("Variogram", ", ".join(f"{name} {shown(value)}" for name, value in process)))
+        found.append(
+            ("Variogram", ", ".join(f"{name} {cell_text(value)}" for name, value in process))
+        )
     if (error := validation.figures.get("chi_error")) is not None:
-        found.append(("Mean error of chi by distance", shown(error, 2)))
+        found.append(("Mean error of chi by distance", cell_text(error, 2)))
     return found
 
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tailrace.tails.stream.inlined import inlined
+from tailrace.tails.compiled import inlined
 from tailrace.tails.stream.state import DAY
 
 _LONGEST_NIGHT, _LONGEST_WEEKEND = DAY, 5.1 * DAY

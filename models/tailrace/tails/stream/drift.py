@@ -3,8 +3,7 @@
 import math
 from typing import Any
 
-from tailrace.tails.compiled import inner
-from tailrace.tails.stream.inlined import inlined
+from tailrace.tails.compiled import inlined, inner
 from tailrace.tails.stream.state import DAY_SLOTS, KEPT_SLOTS, LEVEL_RATES, SLOT, WEEK_SLOTS
 
 FIRST_POINTS = 32

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.tails.compiled import inner, kernel
+from tailrace.tails.compiled import inlined, inner, kernel
 from tailrace.tails.stream import alarms, clock, drift, sketch, tail
-from tailrace.tails.stream.inlined import inlined
 from tailrace.tails.stream.learning import learn
 from tailrace.tails.stream.settings import GREATEST_RATE, LEAST_RATE
 from tailrace.tails.stream.state import INDEX, LOWER, RAW, RESIDUAL, TIME, UPPER, VALUE

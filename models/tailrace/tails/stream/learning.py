@@ -8,10 +8,9 @@ them counts for no more than chance could explain.
 import math
 from typing import Any
 
-from tailrace.tails.compiled import inner
+from tailrace.tails.compiled import inlined, inner
 from tailrace.tails.stream import sketch
 from tailrace.tails.stream.alarms import PENDING
-from tailrace.tails.stream.inlined import inlined
 from tailrace.tails.stream.state import LOWER, UPPER
 
 _REFILL = 3.0

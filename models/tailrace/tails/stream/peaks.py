@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tailrace.errors import InputError, Notice
+from tailrace.tails import declustering
 from tailrace.tails.stream.clock import observed_days
 from tailrace.tails.stream.settings import StreamSettings
 from tailrace.tails.stream.state import DAY, FIRST_ROOM, INDEX, LOWER, TIME, UPPER, VALUE
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
 
 MOST_PEAKS = 2000
 _SLACK = 1.5
-_LONGEST_RUN_DAYS = 30.0
-_CLUSTERED = 0.7
 
 
 def peaks_of(state: Any, peaks: np.ndarray, side: int) -> np.ndarray:
@@ -64,7 +63,6 @@ def _threshold(values: np.ndarray, wanted: int, present: float) -> float:
 
 
 def fit_retained(state: Any, rows: np.ndarray, side: int, settings: StreamSettings) -> "Fit":
-    from tailrace.tails import declustering
     from tailrace.tails.peaks import fit_peaks
     from tailrace.tails.record import YEAR
     from tailrace.tails.settings import FitSettings
@@ -82,24 +80,20 @@ def fit_retained(state: Any, rows: np.ndarray, side: int, settings: StreamSettin
     positions = rows[:, INDEX].astype(np.int64)
     is_timed = bool(days) and not np.isnan(rows[:, TIME]).any()
     times = np.maximum.accumulate(rows[:, TIME] / DAY) if is_timed else positions
-    seasonal = is_timed and days > 2.5 * YEAR
+    seasonal = is_timed and days > declustering.SEASONS_TO_TELL * YEAR
     index = declustering.extremal_index(positions, times / YEAR if seasonal else None)
 
-    notices, resolved = [], {}
+    notices: list[Notice] = []
+    resolved = {}
     if settings.decluster:
         run_length = settings.run_length
         if run_length == "auto":
-            clusters = max(int(index * len(rows)) + 1, 2 * FEWEST_PEAKS)
-            step, longest = (days / count, _LONGEST_RUN_DAYS) if is_timed else (1, count / 100)
-            run_length = declustering.choose_run_length(times, clusters, step, longest)
+            step, untimed = (days / count, None) if is_timed else (1, count)
+            run_length = declustering.choose_run_length(times, index, step, untimed)
         chosen = declustering.cluster_peaks(times, rows[:, VALUE], run_length)
         rows, times, resolved = rows[chosen], times[chosen], {"run_length": float(run_length)}
-    elif index < _CLUSTERED and len(rows) > 50:
-        message = (
-            f"peaks come in clusters (extremal index {index:.2f}) but each was counted, so periods "
-            "are between exceedances, not events, and intervals are too narrow: consider decluster"
-        )
-        notices.append(Notice("clustered_exceedances", message))
+    else:
+        notices += declustering.note_clusters(index, len(rows))
     if state["drift_found"]:
         message = "the stream drifts or has seasons, and the levels are an average over its past"
         notices.append(Notice("drifting", message))

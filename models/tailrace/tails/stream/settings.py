@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tailrace.schema import Count, Number, Options
+from tailrace.schema import Count, Number, Options, Positive
 
 DEFAULT_FALSE_ALARM_RATE = 1e-3
 LEAST_RATE, GREATEST_RATE = 1e-12, 0.2
@@ -32,7 +32,6 @@ def _valid(duration: str) -> str:
 
 
 Duration = Annotated[str, Field(max_length=40), BeforeValidator(_spelled), AfterValidator(_valid)]
-Positive = Annotated[Number, Field(gt=0, le=1e15)]
 
 
 class StreamSettings(Options):

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.tails.compiled import inner
-from tailrace.tails.stream.inlined import inlined
+from tailrace.tails.compiled import inlined, inner
 from tailrace.tails.stream.state import KNOTS
 
 _KNOTS_AFTER_FOLDING = 200

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from tailrace.data.notes import notes_of
-from tailrace.data.series import as_floats
-from tailrace.data.times import as_times
+from tailrace.data.series import as_observations
+from tailrace.data.wandering import note_counter
 from tailrace.errors import InputError, Notice
 from tailrace.tails.stream import alarms, engine, storage
 from tailrace.tails.stream.peaks import fit_retained, laid_out, peaks_of, thinned
@@ -35,7 +34,6 @@ Side = Literal["upper", "lower"]
 _SIDES: dict[str, int] = {"upper": UPPER, "lower": LOWER}
 _NO_TIMES = np.empty(0, np.int64)
 _NO_SEASONS = np.zeros(0, SEASONS)
-_NOT_A_TIME = np.iinfo(np.int64).min
 
 
 class Batch(NamedTuple):
@@ -107,22 +105,12 @@ class Stream:
 
     def check(self, values: Any, times: Any = None) -> Batch:
         """Validate observations without changing the stream. Numbers are Unix times."""
-        if values is None or isinstance(values, float | int | np.generic):
-            values, times = [values], times if times is None or np.ndim(times) else [times]
-        elif hasattr(values, "attrs"):
-            _refuse_damaged(values)
-            times = _own_times(values) if times is None else times
-        floats = as_floats(values)
-        if times is None:
-            if floats.size and self.settings.needs_times and not self._state["intervals"]:
-                raise InputError("false_alarm_every, and sustain as a duration, need times")
-            return Batch(floats)
-        stamps = as_times(times, epoch=True).view(np.int64)
-        if stamps.size != floats.size:
-            raise InputError(f"there are {floats.size} values but {stamps.size} times")
-        if np.count_nonzero(stamps == _NOT_A_TIME):
-            raise InputError(f"times, position {stamps.argmin()}: the time is missing")
-        return Batch(floats, stamps)
+        floats, stamps = as_observations(values, times)
+        if stamps is not None:
+            return Batch(floats, stamps.view(np.int64))
+        if floats.size and self.settings.needs_times and not self._state["intervals"]:
+            raise InputError("false_alarm_every, and sustain as a duration, need times")
+        return Batch(floats)
 
     def apply(self, batch: Batch) -> Observed:
         """Take a checked batch. The same state and batch always give the same result."""
@@ -149,7 +137,7 @@ class Stream:
             answers[engine.LEVEL + (tail == "lower")],
             answers[engine.LEVEL + LOWER] if tail == "both" else None,
             after[0],
-            self._warnings(before, after),
+            self._warnings(values, before, after),
             events[:written].copy(),
         )
 
@@ -278,14 +266,20 @@ class Stream:
         state = self._state
         return int(state["count"]), int(state["late"]), int(state["repeated"])
 
-    def _warnings(self, before: tuple[int, ...], after: tuple[int, ...]) -> tuple[Notice, ...]:
+    def _warnings(
+        self, values: np.ndarray, before: tuple[int, ...], after: tuple[int, ...]
+    ) -> tuple[Notice, ...]:
         notices, late, repeated = [], after[1] - before[1], after[2] - before[2]
         if before[0] < self.settings.warm_up:
             message = f"the first {self.settings.warm_up} observations only warm the stream up"
             notices.append(Notice("warming_up", message + ", and have no p-value"))
+            notices += note_counter(values)
         if late:
-            message = f"{late} of the points are older than one before them"
-            notices.append(Notice("late_times", message + ": they were judged, but not learned"))
+            message = (
+                f"{late} of the points are older than one before them: they were judged, but not "
+                "learned, and raise no alarm. Send a record oldest first"
+            )
+            notices.append(Notice("late_times", message))
         if repeated:
             message = f"{repeated} of the points repeat the time and value before them"
             notices.append(Notice("repeated_times", message + ": they count once"))
@@ -296,20 +290,6 @@ def _for_kernel(array: np.ndarray, dtype: type) -> np.ndarray:
     """One array type, so that there is one compiled loop."""
     flags = array.flags
     return array if flags.carray and array.dtype == dtype else np.array(array, dtype)
-
-
-def _refuse_damaged(data: Any) -> None:
-    if problems := notes_of(data).problems:
-        from tailrace.data.frames import refuse_damaged
-
-        names = getattr(data, "columns", None)
-        refuse_damaged(data, [data.name] if names is None else set(names) & set(problems))
-
-
-def _own_times(data: Any) -> Any:
-    """The index of a pandas or xarray object, if it holds datetimes."""
-    indexes = data.indexes.values() if hasattr(data, "coords") else [data.index]
-    return next((index for index in indexes if index.dtype.kind == "M"), None)
 
 
 def _signed(side: int, value: float) -> float:

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.tails.compiled import inner
-from tailrace.tails.stream.inlined import inlined
+from tailrace.tails.compiled import inlined, inner
 from tailrace.tails.stream.state import COMPONENTS, UPPER
 
 MOST_CENSORED = 0.005

@@ -1,0 +1,46 @@
+"""Tells running totals, whose extremes say little, from series that return to a level."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tailrace.data.notes import listed
+from tailrace.errors import Notice
+
+_FEWEST_VALUES = 100
+# Squared steps over the variance: 2n for independent values, under this for 99% of random walks.
+_RANDOM_WALK = 40
+
+
+def note_wandering(columns: Iterable[tuple[Any, np.ndarray]]) -> list[Notice]:
+    """A notice if any of these named series, each in time order, wanders as a price does."""
+    if not (found := [name for name, values in columns if _wanders(values[~np.isnan(values)])]):
+        return []
+    message = (
+        f"The values of {listed(found)} wander like prices or totals, so their extremes are one "
+        "or two long episodes. For moves from one time to the next, read the file with changes "
+        "(--changes relative, log or difference)."
+    )
+    return [Notice("wandering", message)]
+
+
+def note_counter(values: np.ndarray) -> list[Notice]:
+    """A notice if the values hardly ever fall."""
+    if values.size < _FEWEST_VALUES:
+        return []
+    rises, falls = np.sum(values[1:] > values[:-1]), np.sum(values[1:] < values[:-1])
+    if rises < 25 + 50 * falls:
+        return []
+    message = (
+        "the values hardly ever fall, as in a counter: send its increases instead, or read the "
+        "file with changes (--changes counter)"
+    )
+    return [Notice("counter", message)]
+
+
+def _wanders(values: np.ndarray) -> bool:
+    if values.size < _FEWEST_VALUES:
+        return False
+    with np.errstate(over="ignore", invalid="ignore"):
+        return bool(np.square(np.diff(values)).sum() < _RANDOM_WALK * values.var())
