@@ -41,6 +41,15 @@ def test_a_normal_pair_has_a_high_chi_that_fades():
     assert verdicts(found, "upper") == {"independent"}
 
 
+def test_a_strong_normal_correlation_is_not_called_dependent():
+    random = np.random.default_rng(0)
+    called = [
+        extremal_dependence(normal_rows(5000, 2, 0.9, random)).pair(0, 1).verdict for _ in range(60)
+    ]
+    # At the band's 2.5%, more than 7 of 60 has a chance of 1e-4.
+    assert called.count("dependent") <= 7
+
+
 def test_few_rows_give_no_verdict():
     found = extremal_dependence(normal_rows(60, 3, 0.3, np.random.default_rng(0)))
     assert verdicts(found, "upper") == {"too little data"}

@@ -7,7 +7,7 @@ before. Counts are kept by block of rows, so a resample is one matrix product.
 import math
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
+from scipy.special import ndtr, ndtri, owens_t, stdtrit
 
 from tailrace.dependence.ranks import FEWEST_EXTREMES, beyond, net_chi
 
@@ -20,6 +20,7 @@ _FEWEST_JOINT_BLOCKS = 8
 _LASTS, _SURELY_LASTS = 0.92, 0.8
 _FADES, _SURELY_FADES = 0.88, 0.95
 _NEGLIGIBLE_CHI = 0.1
+_NORMAL_CORRELATIONS = np.linspace(0.2, 0.97, 40)
 
 Columns = dict[str, np.ndarray]
 
@@ -80,11 +81,20 @@ class Ladder:
     def _verdicts(self, found: Columns, spread_out: np.ndarray, unseen: np.ndarray) -> np.ndarray:
         lasting, linked = found["lasting"], spread_out & (found["net_lower"] > 0)
         negligible = np.maximum(found["net_upper"], unseen) < _NEGLIGIBLE_CHI
-        lasts = linked & (lasting >= _LASTS) & (found["lasting_lower"] > _SURELY_LASTS)
+        surely = np.maximum(_SURELY_LASTS, self._lasting_if_normal(found["net"]))
+        lasts = linked & (lasting >= _LASTS) & (found["lasting_lower"] > surely)
         fades = linked & (lasting <= _FADES) & (found["lasting_upper"] < _SURELY_FADES)
         return np.select(
             [lasts, fades | negligible], ["dependent", "independent"], "too little data"
         )
+
+    def _lasting_if_normal(self, net: np.ndarray) -> np.ndarray:
+        """What a normal pair with this net chi would show: its extremes part, but slowly."""
+        rates, base = self.rates[None, :, None], max(self.main - 1, 0)
+        slopes = np.sqrt((1 - _NORMAL_CORRELATIONS) / (1 + _NORMAL_CORRELATIONS))
+        nets = net_chi(1 - 2 * owens_t(ndtri(rates), slopes) / rates, rates)
+        lasting = _index((nets * rates)[:, base:], rates[:, base:])
+        return np.interp(net, nets[0, self.main], lasting[0])
 
     def _counts(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """By pair, rung and block: rows with both seen, the mean number beyond, and both beyond."""
