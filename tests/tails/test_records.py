@@ -158,3 +158,27 @@ def test_whole_degrees_that_stop_at_zero_can_still_pass_it():
     answer = levels_answer(fit, LevelQuery(periods=[100]))
     assert answer["levels"][0]["level"] < 0
     assert "below_zero" in [note["code"] for note in answer["warnings"]]
+
+
+def test_a_few_densely_sampled_years_do_not_sway_the_threshold():
+    days = daily().ewm(alpha=0.5).mean()
+    spliced = pd.concat([days[:"2007"], days["2008":].resample("15min").ffill()])
+    fit, plain = tailrace.fit(spliced[:-1]), tailrace.fit(days[:-1])
+    assert fit.parameters() == pytest.approx(plain.parameters())
+    assert fit.return_level(100).ci_upper == pytest.approx(plain.return_level(100).ci_upper, 0.05)
+    assert tailrace.fit(spliced[:-1], **fit.settings).count == fit.count
+
+
+def test_a_slipped_decimal_point_is_pointed_out_and_a_heavy_tail_is_not():
+    peaks = gev(40)
+    peaks[7] *= 100
+    assert "outlier" in codes(tailrace.fit_gev(peaks))
+    flagged = sum("outlier" in codes(tailrace.fit_gev(gev(40, 0.5, seed))) for seed in range(300))
+    assert flagged <= 6
+
+
+def test_great_floods_from_before_the_gauge_are_pointed_out():
+    peaks, years = gev(40), np.append([1894, 1947], np.arange(1980, 2020))
+    with_floods = tailrace.fit(np.append(peaks.max() * np.array([1.2, 1.1]), peaks), times=years)
+    assert "possible_historic_peaks" in codes(with_floods)
+    assert not codes(tailrace.fit(np.append(np.sort(peaks)[[9, 30]], peaks), times=years))

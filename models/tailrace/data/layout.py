@@ -72,7 +72,7 @@ def find_layout(rows: list[Row], numbers: list[int], header_row: int | None) -> 
     if at is None or header is None:
         given = _invented_names(data, kinds)
     else:
-        given = _told_apart(header, [*rows[at + 1 : start], *rows[max(0, at - 1) : at]])
+        given = _told_apart(header, [*rows[at + 1 : start][:3], *rows[max(0, at - 1) : at]])
         if not given[0] and _holds_date_digits([row[0] for row in data[:100]]):
             given = ["date", *given[1:]]
     unused = {

@@ -1,5 +1,6 @@
 """One self-contained HTML file: the answer first, then its tables, figures and method."""
 
+import re
 from functools import partial
 from html import escape
 from importlib.resources import files
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from tailrace.tails.grid import GridFit
+
+_NUMBER = re.compile(r"[-+>]?\d|unbounded|unknown|none")
 
 
 def fit_panels(fit: Fit, query: LevelQuery) -> list[Panel]:
@@ -119,13 +122,20 @@ def _figure(figure: go.Figure, caption: str) -> str:
 
 
 def _table(table: Table) -> str:
-    head = "".join(f'<th scope="col">{escape(header)}</th>' for header in table.headers)
+    kinds = [
+        "number" if any(_NUMBER.match(row[at]) for row in table.rows) else "words"
+        for at in range(len(table.headers))
+    ]
+
+    def cells(tag: str, texts: list[str]) -> str:
+        pairs = zip(kinds, texts, strict=True)
+        return "".join(f'<{tag} class="{kind}">{escape(text)}</{tag}>' for kind, text in pairs)
+
     body = "".join(
-        ('<tr class="main">' if at == table.main_row else "<tr>")
-        + "".join(f"<td>{escape(cell)}</td>" for cell in row)
-        + "</tr>"
+        ('<tr class="main">' if at == table.main_row else "<tr>") + cells("td", row) + "</tr>"
         for at, row in enumerate(table.rows)
     )
+    head = cells("th", table.headers)
     return (
         f'<h2>{escape(table.title)}</h2><div class="scroll"><table><thead><tr>{head}</tr></thead>'
         f"<tbody>{body}</tbody></table></div>"

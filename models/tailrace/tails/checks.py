@@ -3,11 +3,12 @@
 import numpy as np
 
 from tailrace.errors import InputError, Notice
-from tailrace.tails.record import Record
+from tailrace.tails.record import YEAR, Record
 
 _MOST_EXTREMES = 2_000_000
 _FEW = 20
 _TREND_SCORE = 3.0
+_OUTLYING = 6.0
 
 
 def check_extremes(record: Record, ordered: np.ndarray, noun: str, fewest: int, cure: str) -> None:
@@ -34,6 +35,38 @@ def check_extremes(record: Record, ordered: np.ndarray, noun: str, fewest: int, 
             "if that is an instrument's or a policy's limit, the levels are too mild"
         )
         record.notices.append(Notice("ties_at_extreme", message))
+    elif _stands_apart(ordered):
+        message = (
+            f"the most extreme of the {noun} lies far beyond all others, and moves the levels "
+            "much: check that it is no slip or missing-value code"
+        )
+        record.notices.append(Notice("outlier", message))
+
+
+def _stands_apart(ordered: np.ndarray) -> bool:
+    """Whether the last step up is too long for the heavy tail that the steps before it allow."""
+    base = ordered.item(ordered.size // 10)
+    if ordered.size < _FEW or ordered.item(-1) - base <= 3 * (ordered.item(-2) - base):
+        return False
+    heights = ordered[::-1][: min(ordered.size // 4, 20) + 1] - base
+    # In a Pareto tail these are independent exponentials with one mean.
+    steps = -np.diff(np.log(heights[heights > 0]))
+    steps *= np.arange(1, steps.size + 1)
+    return steps.size > 3 and steps[0] > _OUTLYING * steps[1:].mean()
+
+
+def note_historic_peaks(record: Record) -> None:
+    """Warn if annual peaks begin with a few large ones, long before the unbroken record."""
+    assert record.days is not None
+    breaks = np.flatnonzero(np.diff(record.days[: record.days.size // 5 + 1]) > 5 * YEAR)
+    if breaks.size:
+        early, gauged = np.split(record.values, [breaks[-1] + 1])
+        if early.min() > np.quantile(gauged, 0.8):
+            message = (
+                f"the first {early.size} peak(s) are large and long before the rest: if they are "
+                "known only for being large, take them out and give them as historical_peaks"
+            )
+            record.notices.append(Notice("possible_historic_peaks", message))
 
 
 def note_trend(record: Record, extremes: np.ndarray, shares: np.ndarray | None = None) -> None:

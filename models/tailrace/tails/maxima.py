@@ -9,7 +9,7 @@ from tailrace.data.series import Series
 from tailrace.errors import InputError, Notice
 from tailrace.tails.answer_schema import PeriodUnit
 from tailrace.tails.blocks import Blocks, cut_years
-from tailrace.tails.checks import check_extremes, note_trend
+from tailrace.tails.checks import check_extremes, note_historic_peaks, note_trend
 from tailrace.tails.covariates import Columns, design, slopes_of
 from tailrace.tails.declustering import cluster_peaks
 from tailrace.tails.estimators import BEYOND_END_POINT, Problem, fit_problem
@@ -46,7 +46,8 @@ def fit_maxima(
     days = None if record.days is None else record.days[places]
     ordered = maxima.copy()
     ordered.sort()
-    cure = ": use distribution gpd for a record this short" if blocks else ""
+    cure = ": use distribution gpd for a record this short"
+    cure = cure if blocks and maxima.size < FEWEST_MAXIMA else ""
     noun = "maxima" if settings.tail == "upper" else "minima"
     check_extremes(record, ordered, noun, FEWEST_MAXIMA, cure)
     as_given = blocks is None and record.kind != "annual"
@@ -96,6 +97,8 @@ def fit_maxima(
         resolved["estimator"] = model.estimator
     if days is not None and not slopes:
         note_trend(record, maxima)
+    if record.kind == "annual":
+        note_historic_peaks(record)
     length = record.length if as_given else parts[0][1]
     unit: PeriodUnit = "years" if record.in_years else "blocks"
     return Fit(

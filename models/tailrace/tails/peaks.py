@@ -15,7 +15,7 @@ from tailrace.tails.covariates import Columns, Covariates, design, slopes_of
 from tailrace.tails.estimators import fit_problem
 from tailrace.tails.model import LikelihoodModel
 from tailrace.tails.peak_rows import gpd_problem, point_process, with_exposure
-from tailrace.tails.record import YEAR, Record, decimal_years
+from tailrace.tails.record import YEAR, Record, at_one_step, decimal_years
 from tailrace.tails.result import Exceedances, Fit
 from tailrace.tails.settings import FitSettings
 from tailrace.tails.thresholds import Peaks
@@ -57,10 +57,13 @@ def fit_over_threshold(
     record: Record, settings: FitSettings, distribution: str, columns: Columns
 ) -> Fit:
     """Choose the threshold, decluster and fit."""
-    values, size = record.values, record.values.size
     declustered = settings.decluster is True or (
         settings.decluster == "auto" and (record.dependent or settings.run_length != "auto")
     )
+    longest = math.inf if settings.run_length == "auto" else 1.001 * settings.run_length
+    if declustered and (step := record.coarse_step) and step <= longest:
+        record = at_one_step(record, step)
+    values, size = record.values, record.values.size
     chosen, options, body = _choose_threshold(record, settings, declustered, columns)
     covariates, matrix = None, np.empty((size, 0))
     if slopes := slopes_of(settings):

@@ -3,7 +3,7 @@
 Times are float days since 1970, so that records of any age and length work.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from tailrace.data.notes import position, shown
 from tailrace.data.series import Series
 from tailrace.errors import InputError, Notice
+from tailrace.tails.declustering import cluster_peaks
 from tailrace.tails.settings import FitSettings
 
 YEAR = 365.2425
@@ -37,6 +38,8 @@ class Record:
     days: np.ndarray | None = None
     step: float = 1.0
     """The usual distance between values, in days, or 1 without times."""
+    coarse_step: float | None = None
+    """If the step changes much within the record, the longest one, up to a day."""
     dependent: bool = False
     """Whether neighbouring values may belong to one event."""
     clock: tuple[np.ndarray, np.ndarray] | None = None
@@ -98,6 +101,16 @@ def read_record(series: Series, settings: FitSettings) -> Record:
     elif settings.observations_per_year:
         record.length, record.in_years = record.values.size / settings.observations_per_year, True
     return record
+
+
+def at_one_step(record: Record, step: float) -> Record:
+    """The most extreme value of each step, so that no stretch weighs more for having more rows."""
+    assert record.days is not None
+    steps = np.floor(record.days / step + 1e-3)
+    kept = cluster_peaks(steps, record.values, 0)
+    rows = kept if isinstance(record.rows, slice) else record.rows[kept]
+    days = steps[kept] * step
+    return replace(record, values=record.values[kept], rows=rows, days=days, step=step)
 
 
 def _read_times(record: Record, days: np.ndarray, settings: FitSettings) -> None:
@@ -219,7 +232,10 @@ def _read_sampled(
     totals = np.cumsum(ends - starts)
     knots = np.maximum.accumulate(np.column_stack([starts, ends]).ravel())
     record.clock = knots, np.column_stack([totals - (ends - starts), totals]).ravel()
-    fine, usual, coarse = np.percentile(steps[::_CHUNK], [2, 50, 98])
+    some = steps[::_CHUNK]
+    fine, usual = np.percentile(some, [2, 50])
+    # By time, since a decade of days has fewer rows than a season of minutes.
+    coarse = np.percentile(some, 98, weights=some + 1e-12, method="inverted_cdf")
     record.kind, record.step, record.dependent = "sampled", float(usual), bool(usual < YEAR / 3)
     span = ends[-1] - starts[0]
     if starts.size > 1 and (by_months or span > 2 * YEAR):
@@ -243,6 +259,7 @@ def _read_sampled(
             "coarser sampling misses the top of short peaks"
         )
         record.notices.append(Notice("sampling_step_changes", message))
+        record.coarse_step = float(f"{min(coarse, 1.0):.9g}")
     return True
 
 

@@ -45,8 +45,8 @@ def summarise(manifest: Manifest, evaluation: Mapping[str, Any] | None = None) -
     return Summary(
         answer=f"This {manifest.task} model {verdict} checks",
         aside=f"on {validation.rows:,} {'held-out' if evaluation is None else 'new'} rows.",
-        meaning="A check fails when a count is too far from what the model expects to be chance, "
-        "even if the true rate were off by a factor of 1.5.",
+        meaning="Each check compares a count with the one the model expects. It fails only if the "
+        "two differ by more than a factor of 1.5, and by more than chance.",
         tables=[checks, *task.tables(manifest, validation)],
         facts=facts,
         warnings=[printable(note) for note in notes],
