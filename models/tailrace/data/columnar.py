@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tailrace.data.columns import RawTable
 from tailrace.data.layout import MOST_COLUMNS, unique_names
@@ -29,6 +28,8 @@ def read_columnar(source: Source, whole: bool) -> Iterator[RawTable]:
 
 def _open(source: Source) -> tuple[Any, Iterator[Any]]:
     if source.format == "parquet":
+        import pyarrow.parquet as pq  # slow to import
+
         file = pq.ParquetFile(source.whole())
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         if source.max_bytes and sum(group.total_byte_size for group in groups) > source.max_bytes:

@@ -132,17 +132,15 @@ class CountedCurve(Curve):
 
     def log_rate_limits(self, level: float, score: float) -> tuple[float, float]:
         """Wilson's interval of the share of the extremes that reach `level`."""
-        count, square = np.count_nonzero(self.extremes >= level), (score * self.inflation) ** 2
-        if self.threshold is not None:
-            if level < self.threshold:
-                return super().log_rate_limits(level, score)
-            spread = math.sqrt(square * (count + square / 4)) * np.array([1, -1])
-            rates = (count + square / 2 + spread) / self.extremes.size
-        else:
-            size = self.extremes.size
-            spread = math.sqrt(square * (count * (1 - count / size) + square / 4))
-            chances = (count + square / 2 + spread * np.array([1, -1])) / (size + square)
-            rates = -np.log1p(-np.minimum(chances, 1 - 1e-12))
+        if self.threshold is not None and level < self.threshold:
+            return super().log_rate_limits(level, score)
+        size, square = self.extremes.size, (score * self.inflation) ** 2
+        count = np.count_nonzero(self.extremes >= level)
+        each = 1 / size if self.threshold is None else 0.0  # the number of peaks is not fixed
+        spread = math.sqrt(square * (count * (1 - count * each) + square / 4)) * np.array([1, -1])
+        rates = (count + square / 2 + spread) / (1 + square * each) / size
+        if self.threshold is None:
+            rates = -np.log1p(-np.minimum(rates, 1 - 1e-12))
         with np.errstate(divide="ignore"):
             highest, lowest = np.log(np.maximum(rates, 0)) + self.log_count
         return highest, lowest
