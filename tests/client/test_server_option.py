@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from tests.client.fields import COARSE, downscaler, storm_model
+from tests.service.harness import run_cli
 
 import tailrace
 from tailrace_service.cli import main
@@ -41,6 +42,7 @@ def printed(service, tables, history, tmp_path, monkeypatch, capfd):
     [
         "levels pirie.csv --periods 10,100 --location-covariates time --report levels.html",
         "levels history.csv --distribution gpd --json",
+        "dependence air.csv --tail lower --columns NO,NO2,SO2 --report dependence.html",
         "score air-anomalies air.csv --explain",
         "score air-anomalies air.csv --explain --json",
         "quantiles waves sea.csv --probabilities 0.9,0.999 --confidence 0.9",
@@ -63,6 +65,22 @@ def test_both_ways_print_the_same(printed, line):
     assert len(local.out) > 20
     read = json.loads if "--json" in line else str
     assert (read(remote.out), remote.err) == (read(local.out), local.err)
+
+
+def test_what_the_reader_noticed_and_the_side_of_a_period_are_told(printed, tables):
+    tables["air"].assign(Other=[-9999, *range(531)]).to_csv("coded.csv", index=False)
+    assert "-9999" in printed("score air-anomalies coded.csv", False).err
+    told = printed("sample air-scenarios -n 1 --period 100 --tail lower", False).err
+    assert "('sum', lower tail) is below" in told
+
+
+def test_asking_a_server_loads_no_runtime_or_compiler(printed, service):
+    for line in ("score air-anomalies air.csv", "levels pirie.csv"):
+        asking = [*line.split(), "--server", service.url]
+        done = run_cli(*asking, TAILRACE_API_KEY=service.key, PYTHONPROFILEIMPORTTIME="1")
+        loaded = {said.rpartition("|")[2].strip() for said in done.stderr.splitlines()}
+        assert done.returncode == 0
+        assert loaded & {"httpx", "onnxruntime", "numba", "scipy", "fsspec"} == {"httpx"}
 
 
 @pytest.mark.parametrize("remote", [False, True])
@@ -93,6 +111,17 @@ def test_training_reads_a_reference_and_a_pool_from_files(printed, client, table
     named = job.describe()["request"]["options"]
     assert client.rows(named["reference"], 1)["wave"].item() == tall["wave"].iloc[-1]
     assert [*client.rows(named["unlabelled"], 1)] == ["surge"]
+
+
+def test_columns_and_weights_have_flags_of_their_own(printed):
+    line = (
+        "train air.csv --task scenario --method gaussian-copula --name weighted --json "
+        "--columns NO,SO2 --tail lower --severity NO=0.6,SO2=0.4"
+    )
+    model = json.loads(printed(line, False).out)
+    assert [column["name"] for column in model["columns"]] == ["NO", "SO2"]
+    assert model["settings"]["severity"] == {"NO": 0.6, "SO2": 0.4}
+    assert model["settings"]["tail"] == "lower"
 
 
 def test_training_and_watching(printed, client, tmp_path):

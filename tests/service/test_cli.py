@@ -2,9 +2,13 @@
 
 import io
 import json
+import os
+import pty
 import signal
 import subprocess
 import sys
+from contextlib import suppress
+from importlib.metadata import version
 
 import pandas as pd
 import pyarrow as pa
@@ -34,6 +38,7 @@ main()
     shown = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert shown.endswith("set()\n")
     assert all(f"  {name} " in shown for name in COMMANDS)
+    assert printed("--version") == f"tailrace {version('tailrace')}\n"
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -83,6 +88,38 @@ def test_quantiles_and_scenarios(server, models, tmp_path):
     assert json.loads(printed(*drawing, "--json")) == rest
     printed(*drawing, "-o", tmp_path / "drawn.arrow")
     assert_array_equal(pa.ipc.open_stream(tmp_path / "drawn.arrow").read_pandas(), rest["rows"])
+
+
+def on_a_terminal(*arguments):
+    screen, terminal = pty.openpty()
+    command, shown = [*TAILRACE, *map(str, arguments)], b""
+    with subprocess.Popen(command, stdout=terminal, env=environment()):
+        os.close(terminal)
+        with suppress(OSError):  # Linux ends a terminal's output with an error.
+            while piece := os.read(screen, 4096):
+                shown += piece
+    os.close(screen)
+    return [line.split() for line in shown.decode().splitlines()]
+
+
+def test_a_terminal_gets_a_table_to_read(server, models, tables, tmp_path):
+    rows, home = tables["air"].head(100).copy(), ["--home", server.home]
+    rows.loc[41, "NO"] = 5000
+    rows.to_csv(tmp_path / "air.csv", index=False)
+    head, odd, note = on_a_terminal("score", "air-anomalies", tmp_path / "air.csv", *home)
+    assert (head, odd[2], note[:2]) == (["p_value", "score", "anomaly"], "True", ["99", "ordinary"])
+
+    head, mean, *_ = on_a_terminal("sample", "air-scenarios", "--summary", "--seed", 1, *home)
+    assert head == ["severity", *rows]
+    assert mean[2:] == [f"{value:.4g}" for value in models["air-scenarios"].sample(1000, 1).mean()]
+
+
+def test_an_output_that_is_a_pipe_is_written_to_and_not_replaced(server, tmp_path):
+    os.mkfifo(pipe := tmp_path / "rows.csv")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        printed("sample", "air-scenarios", "-n", 3, "-o", pipe, "--home", server.home)
+        assert len(reader.readlines()) == 4
+    assert pipe.is_fifo()
 
 
 def test_a_bad_row_deep_in_a_file_is_named_and_spoils_no_output(server, tmp_path):

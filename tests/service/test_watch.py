@@ -30,9 +30,9 @@ def test_a_pipe_is_answered_as_its_lines_arrive():
     assert watch.returncode == 0
 
 
-def test_a_file_is_replayed_into_a_stored_stream(server, tmp_path):
+def test_a_file_that_runs_backwards_is_replayed_oldest_first_into_a_stored_stream(server, tmp_path):
     series = pd.Series(VALUES, pd.date_range("2024-01-01", periods=3000, freq="5min", name="time"))
-    series.rename("latency").to_csv(tmp_path / "metric.csv")
+    series[::-1].rename("latency").to_csv(tmp_path / "metric.csv")
     options = ["--false-alarm-every", "1d", "--stream", "replayed", "--home", server.home]
     lines = run_cli("watch", tmp_path / "metric.csv", "--json", *options).stdout.splitlines()
     p_values = np.array([p for line in lines for p in json.loads(line)["p_value"]], float)
@@ -40,10 +40,13 @@ def test_a_file_is_replayed_into_a_stored_stream(server, tmp_path):
     assert server.get("/v1/streams/replayed")["count"] == 3000
 
 
-def test_text_in_a_pipe_names_its_line():
-    done = run_cli("watch", stdin="latency\n" + "1.5\n2.5\n" * 20 + "slow\n")
-    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
-    assert "line 42" in done.stderr
+def test_a_stray_line_ends_the_replay_of_a_file_but_not_a_pipe(tmp_path):
+    text = "latency\n" + "1.5\n2.5\n" * 20 + "slow\n1.5\n"
+    (tmp_path / "log.txt").write_text(text)
+    replayed, piped = run_cli("watch", tmp_path / "log.txt"), run_cli("watch", stdin=text)
+    assert (replayed.returncode, replayed.stderr.count("\n")) == (2, 1)
+    assert (piped.returncode, piped.stdout) == (0, "Points: 42. Anomalies: 0. Alarms: 0.\n")
+    assert all("line 42" in done.stderr for done in (replayed, piped))
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import gc
 import sys
 from importlib import import_module
 from keyword import iskeyword
+from typing import Annotated
 
 import typer
 
@@ -47,11 +48,26 @@ def main() -> None:
         sys.exit(1 if isinstance(error, UnavailableError) else 2)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"tailrace {version('tailrace')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None: ...
+
+
 def _app(arguments: list[str]) -> typer.Typer:
     """The command tree. Moves a command to the front, so that its options may precede it."""
     app = typer.Typer(
         help="Extreme value theory as a service.",
-        callback=lambda: None,
+        callback=_options,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,

@@ -1,9 +1,10 @@
-"""What commands share: options made from schemas, and printing."""
+"""What commands share: options made from schemas, reading, and printing."""
 
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
 import orjson
@@ -11,6 +12,7 @@ import typer
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
+import tailrace
 from tailrace.errors import InputError
 from tailrace.schema import describe_problems
 from tailrace_service.settings import Settings
@@ -18,6 +20,8 @@ from tailrace_service.texts import field_kinds, parse_texts
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+    from tailrace.data.options import ReadOptions
 
 # The other settings are limits, which only the help of a server or a worker lists.
 _STORE_SETTINGS = ("home", "redis_url", "files_url", "device")
@@ -93,6 +97,10 @@ def _flag_names(name: str) -> str:
     return f"--{dashed}/--no-{dashed}"
 
 
+def read_file(file: str, reading: "ReadOptions") -> Any:
+    return tailrace.read(file, **reading.model_dump(exclude_unset=True))
+
+
 def print_json(answer: Any) -> None:
     options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
     sys.stdout.buffer.write(orjson.dumps(answer, option=options))
@@ -102,6 +110,25 @@ def print_json(answer: Any) -> None:
 def print_warnings(warnings: Iterable[Mapping[str, str]]) -> None:
     for warning in warnings:
         print(f"warning: {warning['message']}", file=sys.stderr)
+
+
+def warner() -> Callable[[Iterable[Mapping[str, str]]], None]:
+    """`print_warnings` for input that comes in chunks, each of which may repeat a warning."""
+    told = set[str]()
+
+    def warn(warnings: Iterable[Mapping[str, str]]) -> None:
+        new = [warning for warning in warnings if warning["code"] not in told]
+        print_warnings(new)
+        told.update(warning["code"] for warning in new)
+
+    return warn
+
+
+@contextmanager
+def training_progress() -> Iterator[Callable[[float, str], None]]:
+    with progress_bars() as bars:
+        bar = bars.add_task("starting", total=1)
+        yield lambda done, stage: bars.update(bar, completed=done, description=stage)
 
 
 def progress_bars(quiet: bool = False) -> "Progress":

@@ -1,9 +1,15 @@
 """Commands that judge models on data they have not seen."""
 
-import tailrace
 from tailrace.data.options import ReadOptions
 from tailrace.training.quantile.backtest_options import BacktestOptions
-from tailrace_service.cli.common import AsJson, File, print_json, print_warnings, progress_bars
+from tailrace_service.cli.common import (
+    AsJson,
+    File,
+    print_json,
+    print_warnings,
+    read_file,
+    training_progress,
+)
 from tailrace_service.cli.queries import Name, open_published
 from tailrace_service.cli.remote import Remote
 from tailrace_service.cli.summaries import Report, check_destination, print_summary, write_page
@@ -32,7 +38,7 @@ def evaluate(
         model, version = pinned.download(settings.device), pinned.description["version"]
     else:
         model, version = open_published(settings, name)
-    evaluation = model.evaluate(tailrace.read(file, **reading.model_dump(exclude_unset=True)))
+    evaluation = model.evaluate(read_file(file, reading))
     if report:
         write_page(report, model_card(model.manifest, evaluation))
     if as_json:
@@ -55,14 +61,9 @@ def backtest(
 
     if report:
         check_destination(report, file)
-    data = tailrace.read(file, **reading.model_dump(exclude_unset=True))
-    with progress_bars() as bars:
-        bar = bars.add_task("starting", total=1)
-        result = backtest(
-            data,
-            progress=lambda done, stage: bars.update(bar, completed=done, description=stage),
-            **asked.model_dump(),
-        )
+    data = read_file(file, reading)
+    with training_progress() as progress:
+        result = backtest(data, progress=progress, **asked.model_dump())
     if report:
         from tailrace.report.page import render
 

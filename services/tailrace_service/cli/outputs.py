@@ -2,15 +2,18 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
 
+import numpy as np
 import typer
 
 from tailrace.errors import InputError
-from tailrace_service.formats import ARROW, CSV
+from tailrace_service.formats import ARROW, CSV, as_texts, table_pieces
+
+_SCREENFUL = 40
 
 Output = Annotated[
     Path | None,
@@ -42,6 +45,35 @@ def is_terminal(output: Path | None) -> bool:
     return output is None and sys.stdout.isatty()
 
 
+def table(
+    output: Path | None,
+    labels: Sequence[str],
+    blocks: Iterable[Iterable[np.ndarray]],
+    about: Mapping[str, Any] | None = None,
+) -> Iterator[bytes]:
+    """CSV or Arrow with every digit, or rounded and aligned for a terminal."""
+    if is_terminal(output):
+        return _for_reading(labels, blocks)
+    return table_pieces(table_type(output), labels, blocks, about)
+
+
+def _for_reading(labels: Sequence[str], blocks: Iterable[Iterable[np.ndarray]]) -> Iterator[bytes]:
+    import pandas as pd
+
+    from tailrace.report.wording import brief, printable
+
+    for block in blocks:
+        columns = (column for array in block for column in np.atleast_2d(array.T))
+        cells = ([*map(printable, as_texts(c))] if c.dtype == object else c for c in columns)
+        frame = pd.DataFrame(dict(enumerate(cells))).set_axis([*map(printable, labels)], axis=1)
+        shown, note = frame, ""
+        if {"p_value", "anomaly"} <= {*labels} and len(frame) > _SCREENFUL:
+            shown = frame[frame["anomaly"]]
+            note = f"{len(frame) - len(shown):,} ordinary rows are left out: -o FILE keeps all.\n"
+        text = shown.to_string(index=False, float_format=lambda number: brief(number, 4))
+        yield (f"{text}\n" * bool(len(shown)) + note).encode()
+
+
 def write(content: Iterable[bytes], output: Path | None) -> None:
     with destination(output) as file:
         for piece in content:
@@ -55,12 +87,16 @@ def destination(output: Path | None) -> Iterator[BinaryIO]:
     if output is None:
         yield sys.stdout.buffer
         return
-    draft = output.with_name(f".{output.name}.{os.getpid()}")
+    draft = output.resolve().parent / f".{output.name}.{os.getpid()}"
     try:
-        with draft.open("wb") as file:
+        # A pipe or a device must be written to, and never replaced.
+        is_special = output.exists() and not output.is_file()
+        with (output if is_special else draft).open("wb") as file:
             yield file
-        draft.replace(output)
+        if not is_special:
+            draft.replace(output.resolve())
     except OSError as error:
         raise InputError(f"cannot write {output}: {error.strerror}") from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()

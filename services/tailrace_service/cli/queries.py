@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import numpy as np
 import typer
 
-import tailrace
+from tailrace.data.notes import notes_of
 from tailrace.data.options import ReadOptions
 from tailrace.errors import InputError
 from tailrace.schema import Options
 from tailrace_service.cli import outputs
-from tailrace_service.cli.common import AsJson, File, progress_bars
+from tailrace_service.cli.common import AsJson, File, progress_bars, read_file, warner
 from tailrace_service.cli.outputs import Output
 from tailrace_service.cli.remote import Remote
 from tailrace_service.cli.summaries import check_destination
 from tailrace_service.fields import to_netcdf
-from tailrace_service.formats import json_pieces, table_pieces
+from tailrace_service.formats import json_pieces
 from tailrace_service.operations import (
     EXCEEDANCE,
     FORECAST,
@@ -33,8 +33,6 @@ from tailrace_service.operations import (
     takes_series,
 )
 from tailrace_service.settings import Settings
-from tailrace_service.state import State
-from tailrace_service.state.registry import split_reference
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,7 +41,6 @@ if TYPE_CHECKING:
     from tailrace_service.client import RemoteModel
 
 Name = Annotated[str, typer.Argument(help="A published model: NAME, or NAME@3 for a version.")]
-
 
 _NOT_BY_ROW = {"version", "period_unit", "classes", "level", "reference", "columns", "grid"}
 
@@ -98,6 +95,9 @@ score, quantiles, forecast, exceedance, predict = map(
 
 
 def open_published(settings: Settings, reference: str) -> tuple["AnyModel", int]:
+    from tailrace_service.state import State
+    from tailrace_service.state.registry import split_reference
+
     name, number = split_reference(reference)
     registry = State(settings).registry
     version = registry.get(name).find(number)
@@ -145,7 +145,7 @@ def _from_server(model: "RemoteModel", question: Question) -> Iterable[bytes]:
 
 
 def _whole(question: Question) -> Any:
-    return tailrace.read(question.file, **question.reading.model_dump(exclude_unset=True))
+    return read_file(question.file, question.reading)
 
 
 def _times(chunk: Any) -> "pd.Index | None":
@@ -158,15 +158,17 @@ def _chunks(question: Question, whole: bool, in_order: bool) -> Iterator[Any]:
     from tailrace.data.reader import read_chunks
     from tailrace.evaluate.ordering import time_order
 
-    done, options = 0, question.reading.model_dump(exclude_unset=True)
+    done, options, warn = 0, question.reading.model_dump(exclude_unset=True), warner()
     if whole:
         rows = _whole(question)
+        warn(_noticed(rows))
         order = time_order(rows) if in_order else None
         yield rows if order is None else rows.iloc[order]
         return
     with progress_bars(outputs.is_terminal(question.output)) as bars:
         bar = bars.add_task("reading", total=None)
         for chunk in read_chunks(question.file, **options):
+            warn(_noticed(chunk))
             yield chunk
             done += len(chunk)
             bars.update(bar, description=f"{done:,} rows")
@@ -174,8 +176,12 @@ def _chunks(question: Question, whole: bool, in_order: bool) -> Iterator[Any]:
         raise InputError("the file has no rows")
 
 
+def _noticed(rows: Any) -> list[dict[str, str]]:
+    return [notice._asdict() for notice in notes_of(rows).about(*rows)]
+
+
 def _written(parts: Iterator[Part], question: Question) -> Iterable[bytes]:
-    media_type, first = outputs.table_type(question.output), next(parts)
+    first = next(parts)
     parts = chain([first], parts)
     if question.as_json:
         columns = [part.columns for part in parts]
@@ -187,4 +193,4 @@ def _written(parts: Iterator[Part], question: Question) -> Iterable[bytes]:
     else:
         labels = [str(first.times.name), *first.headings]
         blocks = ([np.asarray(part.times), *part.columns.values()] for part in parts)
-    return table_pieces(media_type, labels, blocks, first.about)
+    return outputs.table(question.output, labels, blocks, first.about)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from tailrace_service.cli.outputs import Output
 from tailrace_service.cli.queries import Name, open_published
 from tailrace_service.cli.remote import Remote
 from tailrace_service.fields import to_netcdf
-from tailrace_service.formats import json_pieces, table_pieces, to_json
+from tailrace_service.formats import json_pieces, to_json
 from tailrace_service.operations import require_task
 from tailrace_service.scenarios import draw_scenarios
 from tailrace_service.settings import Settings
@@ -30,7 +31,7 @@ def sample(
     as_json: AsJson = False,
 ) -> None:
     """Draw scenarios from a model. Conditions are written --given 'a>3,b<-2'."""
-    media_type, client = outputs.table_type(output), remote.client()
+    client = remote.client()
     asked, as_fields = query.model_dump(exclude_unset=True), outputs.is_netcdf(output)
     if as_fields and (query.summary or as_json):
         raise InputError("a .nc file holds fields, and neither a summary nor JSON")
@@ -52,11 +53,11 @@ def sample(
         about = {field: value for field, value in head.items() if field != "grid"}
         content = [to_netcdf(model, version, np.concatenate([*blocks]), about)]
     elif query.summary:
-        content = [to_json(head), b"\n"] if as_json else _summary_table(head["summary"], media_type)
+        content = [to_json(head), b"\n"] if as_json else _summary_table(head["summary"], output)
     elif as_json:
         content = chain(json_pieces(head, {"rows": blocks}), [b"\n"])
     else:
-        content = table_pieces(media_type, head["columns"], ([block] for block in blocks), head)
+        content = outputs.table(output, head["columns"], ([block] for block in blocks), head)
     return outputs.write(content, output)
 
 
@@ -64,11 +65,17 @@ def _tell(head: dict[str, Any], query: ScenarioQuery) -> None:
     """What a table has no place for goes to standard error."""
     lines = []
     if head["level"] is not None:
-        period = f"{query.period:g} {head['period_unit']}"
-        lines.append(f"The severity's level for {period} is {head['level']:.5g}.")
+        severity, tail = head["settings"]["severity"], head["settings"]["tail"]
+        measure = repr(severity) if isinstance(severity, str) else "weighted"
+        side = "near" if query.at else "below" if tail == "lower" else "above"
+        lines.append(
+            f"Once in {query.period:g} {head['period_unit']}, the severity "
+            f"({measure}, {tail} tail) is {side} {head['level']:.5g}."
+        )
     if query.conditioned:
         chance, error = head["probability"], head["probability_error"]
         lines.append(f"One row is such a case with a chance of {chance:.3g} ± {error:.2g}.")
+        lines += ["The statistics are of such cases, and not of all rows."] * query.summary
     if query.seed is None:
         lines.append(f"--seed {head['seed']} draws these rows again")
     for line in lines:
@@ -84,7 +91,7 @@ def _with_progress(blocks: Iterator[np.ndarray], rows: int, quiet: bool) -> Iter
             bars.advance(bar, len(block))
 
 
-def _summary_table(summary: dict[str, Any], media_type: str) -> Any:
+def _summary_table(summary: dict[str, Any], output: Path | None) -> Iterator[bytes]:
     """A row for the severity and for each column. Histograms are only in the JSON."""
     rows = [summary["severity"], *summary["columns"]]
     fields = ["mean", "minimum", "maximum", "percentiles", "value_at_risk", "expected_shortfall"]
@@ -92,4 +99,8 @@ def _summary_table(summary: dict[str, Any], media_type: str) -> Any:
     labels += [f"{name}_{p:g}" for name in fields[4:] for p in summary["risk_probabilities"]]
     arrays = [np.array([row["name"] for row in rows], object)]
     arrays += [np.array([row[field] for row in rows], float) for field in fields]
-    return table_pieces(media_type, labels, [arrays])
+    if outputs.is_terminal(output):
+        # Fourteen statistics fit down a screen, and not across it.
+        turned = [np.array(labels[1:], object), np.column_stack(arrays[1:]).T]
+        return outputs.table(output, ["", *arrays[0]], [turned])
+    return outputs.table(output, labels, [arrays])

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tailrace.errors import InputError
+from tailrace_service.cli.outputs import write
 
 if TYPE_CHECKING:
     from tailrace.report.wording import Summary
@@ -14,10 +15,7 @@ Report = Annotated[Path | None, typer.Option(help="Also write a self-contained H
 
 
 def write_page(path: Path, page: str) -> None:
-    try:
-        path.write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    write([page.encode()], path)
 
 
 def check_destination(path: Path, file: str) -> None:

@@ -1,6 +1,6 @@
 """Commands that publish and list models."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import orjson
 import typer
@@ -10,7 +10,15 @@ from rich.table import Table
 import tailrace
 from tailrace.data.options import ReadOptions
 from tailrace.errors import InputError
-from tailrace_service.cli.common import AsJson, File, print_json, print_warnings, progress_bars
+from tailrace.schema import Options
+from tailrace_service.cli.common import (
+    AsJson,
+    File,
+    print_json,
+    print_warnings,
+    read_file,
+    training_progress,
+)
 from tailrace_service.cli.remote import Remote
 from tailrace_service.settings import Settings
 from tailrace_service.state import State
@@ -31,9 +39,21 @@ Coordinates = Annotated[
 ]
 
 
+class CommonOptions(Options):
+    """Training options with a flag of their own, since a list does not fit in `--options`."""
+
+    columns: list[str] | None = None
+    """The columns to learn from; by default all."""
+    tail: Literal["upper", "lower"] | None = None
+    """The side that is bad: lower for returns."""
+    severity: dict[str, Any] | list[float] | str | None = None
+    """What ranks scenarios: sum, mean, max, min, a column, or weights."""
+
+
 def train(
     file: File,
     training: Training,
+    common: CommonOptions,
     reading: ReadOptions,
     settings: Settings,
     remote: Remote,
@@ -49,19 +69,19 @@ def train(
     """
     named = {"reference": reference, "unlabelled": unlabelled, "coordinates": coordinates}
     given = {name: _stated_or_path(text) for name, text in named.items() if text}
+    given |= common.model_dump(exclude_unset=True)
     training = training.model_copy(update={"options": training.options | given})
     arguments, client = training.arguments(), remote.client()
     if client is None:
         registry = State(settings).registry
         manual_changes = registry.check_task(training.name, training.task)
-    data = tailrace.read(file, **reading.model_dump(exclude_unset=True))
+    data = read_file(file, reading)
     for name in named:
         if isinstance(path := training.options.get(name), str):
             arguments[name] = tailrace.read(path)
     model: Any
-    with progress_bars() as bars:
-        bar = bars.add_task("starting", total=1)
-        arguments["progress"] = lambda done, at: bars.update(bar, completed=done, description=at)
+    with training_progress() as progress:
+        arguments["progress"] = progress
         if client:
             model = client.train(data, name=training.name, promote=training.promote, **arguments)
             description = model.description

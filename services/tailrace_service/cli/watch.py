@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import typer
 from tailrace.data.options import ReadOptions
 from tailrace.errors import InputError
 from tailrace.tails.stream.settings import StreamSettings
-from tailrace_service.cli.common import AsJson, print_json, print_warnings
+from tailrace_service.cli.common import AsJson, print_json, warner
 from tailrace_service.cli.prometheus import PrometheusSource, follow_query
 from tailrace_service.cli.remote import Remote
 from tailrace_service.settings import Settings
@@ -22,9 +22,12 @@ from tailrace_service.state.records import check_name
 from tailrace_service.state.streams import Streams, describe_all
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from tailrace_service.client import Client
 
 _ROWS_AT_ONCE = 50_000
+_MOST_LATE = 20
 
 Source = Annotated[str | None, typer.Argument(help="A file to replay; by default standard input.")]
 ColumnName = Annotated[str | None, typer.Option(help="The column to watch.")]
@@ -70,14 +73,13 @@ def watch(
             answers = map(
                 _stored(stream, wanted, settings) if stream else _in_memory(wanted), writes
             )
-    warned, points, anomalies, alarms = set[str](), 0, 0, 0
+    warn, points, anomalies, alarms = warner(), 0, 0, 0
     with suppress(KeyboardInterrupt):
         for answer in answers:
             if as_json:
                 print_json(answer)
                 continue
-            print_warnings(found for found in answer["warnings"] if found["code"] not in warned)
-            warned |= {found["code"] for found in answer["warnings"]}
+            warn(answer["warnings"])
             for alarm in answer["alarms"]:
                 print(_line(alarm), flush=True)
             points += len(answer["anomaly"])
@@ -91,11 +93,33 @@ def _writes(file: str, column: str | None, reading: ReadOptions, stream_id: str)
     from tailrace.data.reader import read_chunks
     from tailrace.data.series import pick_column
 
-    for chunk in read_chunks(file, **reading.model_dump(exclude_unset=True)):
+    # One stray line must not end the watch over a live pipe. A file can be corrected.
+    options = reading.model_dump(exclude_unset=True)
+    warn, chunks = warner(), read_chunks(file, strays_are_gaps=file == "-", **options)
+    for chunk in _oldest_first(chunks):
         series = pick_column(chunk, column)
         column = series.name
-        print_warnings(notice._asdict() for notice in series.notices)
+        warn(notice._asdict() for notice in series.notices)
         yield write_to_one(stream_id, {"values": series.values, "times": series.times}, None)
+
+
+def _oldest_first(chunks: Iterator["pd.DataFrame"]) -> Iterator["pd.DataFrame"]:
+    """An export that runs backwards or is shuffled is read to its end and sorted.
+
+    A live pipe has no end, but only a few of its points come late.
+    """
+    import pandas as pd
+
+    for first in islice(chunks, 1):
+        steps_back = np.count_nonzero(first.index[1:] < first.index[:-1])
+        if steps_back <= max(_MOST_LATE, len(first) / 3):
+            yield from chain([first], chunks)
+            return
+        parts = [first, *chunks]
+        whole = pd.concat(parts).sort_index(kind="stable")
+        whole.attrs = parts[-1].attrs
+        for start in range(0, len(whole), _ROWS_AT_ONCE):
+            yield whole.iloc[start : start + _ROWS_AT_ONCE]
 
 
 def _in_memory(wanted: StreamSettings) -> Callable[[Write], dict[str, Any]]:
