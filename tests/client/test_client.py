@@ -6,15 +6,19 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import trustme
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from tests.client.fields import COARSE, downscaler, storm_model
-from tests.service.harness import publish, state_at
+from tests.service.harness import Server, publish, state_at
 
 import tailrace
+from tailrace.training.layers import reference
+from tailrace.training.predict.eta.methods import StatedLaw
 from tailrace_service import Client, errors
 from tailrace_service.client import models as remote_models
 from tailrace_service.client import streams as remote_streams
+from tailrace_service.client.fits import stated_law
 
 VALUES = np.random.default_rng(1).lognormal(size=3000)
 
@@ -45,7 +49,8 @@ def test_every_kind_of_rows_is_scored_alike(client, models, tables):
         found = model.score(rows, 0.01, explain=True)
         assert_array_equal(found.p_value, expected.p_value)
         assert found.explanation.tolist() == expected.explanation.tolist()
-    assert model.score(air.iloc[3]).score.tolist() == [expected.score[3]]
+    for row in (air.iloc[3], air.iloc[3].to_dict()):
+        assert model.score(row).score.tolist() == [expected.score[3]]
     assert model.score(air.iloc[5:]).index.equals(air.index[5:])
     with pytest.raises(tailrace.InputError, match="PM10"):
         model.score(air.drop(columns="PM10"))
@@ -143,14 +148,15 @@ def test_a_stream_answers_as_a_local_one(client, monkeypatch):
 
 def test_many_streams_at_once(client):
     rows = pd.DataFrame({"stream": ["a", "b", "a"], "value": [1, 2, None]}, index=[7, 8, 9])
-    found = client.observe(rows.assign(time=pd.date_range("2024", periods=3)), warm_up=100)
+    hour = pd.Timedelta("1h")
+    found = client.observe(rows.assign(time=pd.date_range("2024", periods=3)), sustain=hour)
     assert found["count"].to_dict() == {7: 1, 8: 1, 9: 1}
     assert found["p_value"].isna().all()
-    assert client.stream("b").describe()["settings"]["warm_up"] == 100
+    assert client.stream("b").describe()["settings"]["sustain"] == "3600.000000s"
 
 
 def test_data_sets(client, history, tmp_path):
-    (tmp_path / "dates.csv").write_text("day;flow\n01/02/2024;1,5\n02/03/2024;2,5\n")
+    (tmp_path / "dates.csv").write_text("day;flow\n02/03/2024;2,5\n01/02/2024;1,5\n")
     client.upload("dates", tmp_path / "dates.csv", date_order="dmy")
     assert client.rows("dates", 1).to_dict("records") == [{"day": "2024-03-02", "flow": 2.5}]
     assert client.upload("history", history)["time_column"] == "day"
@@ -176,10 +182,49 @@ def test_a_job_that_fails_or_is_cancelled_says_so(client, tables):
 
 def test_refusals_are_typed(service, client, monkeypatch):
     monkeypatch.delenv("TAILRACE_API_KEY", raising=False)
-    with pytest.raises(errors.UnauthenticatedError):
+    with pytest.raises(errors.UnauthenticatedError, match="TAILRACE_API_KEY"):
         Client(service.url).models()
     with pytest.raises(tailrace.InputError, match="http://localhost:8000"):
         Client("localhost:8000")
     for name in ("..", "waves/card", "waves?x"):
         with pytest.raises((tailrace.InputError, errors.NotFoundError)):
             client.model(name)
+
+
+@pytest.mark.parametrize("distribution", ["gev", "gumbel", "gpd"])
+@pytest.mark.parametrize("dated", [False, True])
+def test_a_fit_is_sent_as_the_reference_that_it_is_locally(client, distribution, dated):
+    values = pd.Series(-VALUES, pd.date_range("1950", periods=3000, freq="W")) if dated else -VALUES
+    asked, rates = {"distribution": distribution, "tail": "lower"}, np.array([1e-3, 1e-5])
+    local = tailrace.fit(values, **asked)
+    expected = reference.from_fit(local, -1, 52, by_events=True).levels(rates)
+    for fit in (local, client.fit(values, **asked)):
+        law = StatedLaw(**stated_law(fit, "scenario", "lower"))
+        assert_allclose(reference.from_stated(law, -1, 52).levels(rates), expected, 1e-6)
+
+
+def test_a_fit_as_a_reference_reaches_the_job_or_is_refused(client, tables):
+    sea, asked = tables["sea"], {"task": "predict", "target": "wave", "name": "referred"}
+    fit = tailrace.fit_gev(VALUES[:50])
+    job = client.submit(sea, reference=fit, **asked)
+    job.cancel()
+    assert job.describe()["request"]["options"]["reference"]["shape"] == fit.shape
+    with pytest.raises(tailrace.InputError, match="upper tail"):
+        client.submit(sea, reference=fit, tail="lower", **asked)
+    with pytest.raises(tailrace.InputError, match="give the sample"):
+        client.submit(sea, reference=tailrace.fit(VALUES[:50], distribution="glo"), **asked)
+
+
+def test_a_private_authority_is_trusted_only_when_named(tmp_path, monkeypatch):
+    monkeypatch.delenv("TAILRACE_CA_FILE", raising=False)
+    issuer, authority, both = trustme.CA(), tmp_path / "ca.pem", tmp_path / "server.pem"
+    issuer.cert_pem.write_to_path(authority)
+    issuer.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(both)
+    options = "--no-worker", "--tls-certificate", both, "--tls-key", both
+    with Server(tmp_path, *options, authority=authority) as server:
+        with Client(server.url, ca_file=authority) as trusting:
+            assert trusting.models() == []
+        with pytest.raises(errors.UnavailableError, match="TAILRACE_CA_FILE"):
+            Client(server.url).models()
+    with pytest.raises(tailrace.InputError, match="absent"):
+        Client(server.url, ca_file=tmp_path / "absent.pem")

@@ -4,13 +4,12 @@ import hashlib
 import io
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tailrace.errors import InputError
 from tailrace.training.options import DATA_OPTIONS
 from tailrace_service.client.connection import Connection, as_query, path_of
-from tailrace_service.client.fits import RemoteFit
+from tailrace_service.client.fits import RemoteFit, stated_law
 from tailrace_service.client.jobs import Progress, RemoteJob
 from tailrace_service.client.models import RemoteModel
 from tailrace_service.client.streams import Event, RemoteStream, follow, observe_many
@@ -74,14 +73,14 @@ class Client:
         """Store a path's file, bytes, a table or a grid as a data set, in place of any so named."""
         with _as_file(data) as file:
             return self.connection.json(
-                "PUT", path_of("datasets", name), content=file, params=_present(reading)
+                "PUT", path_of("datasets", name), content=file, params=as_query(reading)
             )
 
     def datasets(self) -> list[dict[str, Any]]:
         return self._list("datasets")
 
     def rows(self, dataset: str, last: int = 1000, columns: Any = None) -> "pd.DataFrame":
-        """The last rows of a data set. It takes an admin key."""
+        """The latest rows of a data set, oldest first. It takes an admin key."""
         import pandas as pd
 
         query = as_query({"last": last, "columns": columns})
@@ -101,8 +100,7 @@ class Client:
         **settings: Any,
     ) -> RemoteFit:
         """Fit one series, or a column of an uploaded `dataset`. Covariates need the second."""
-        if (data is None) == (dataset is None):
-            raise InputError("give either data or the name of a dataset")
+        _require_one(data, dataset)
         if data is None:
             return RemoteFit(self.connection, {"dataset": dataset, "column": column} | settings)
         from tailrace.data.series import as_series, pick_column
@@ -121,6 +119,7 @@ class Client:
         """Which columns of a table, or of an uploaded `dataset`, are extreme together."""
         import pandas as pd
 
+        _require_one(data, dataset)
         if data is None:
             found = self.connection.json("POST", "/v1/dependence", {"dataset": dataset} | options)
         else:
@@ -138,16 +137,18 @@ class Client:
         """Queue training on an uploaded `dataset`, or on `data`, which is uploaded first.
 
         `options` are those of `tailrace.train`, and `promote`. A `reference` or `unlabelled` is
-        the name of a data set, or data to upload.
+        the name of a data set, or data to upload. A `reference` may also be a fit.
         """
-        if (data is None) == (dataset is None):
-            raise InputError("give either data or the name of a dataset")
+        _require_one(data, dataset)
         beside = {key: options.pop(key) for key in _BESIDE_OPTIONS if key in options}
+        if hasattr(options.get("reference"), "return_level"):
+            options["reference"] = stated_law(options["reference"], task, options.get("tail"))
         dataset = dataset or self._kept(name, data)
         for key in DATA_OPTIONS:
             if not isinstance(options.get(key), str | Mapping | list | None):
                 options[key] = self._kept(f"{name}-{key}", options[key])
-        request = _present(beside) | {"task": task, "name": name, "dataset": dataset}
+        request = {key: value for key, value in beside.items() if value is not None}
+        request |= {"task": task, "name": name, "dataset": dataset}
         job = self.connection.json(
             "POST", "/v1/jobs", request | {"options": options}, repeatable=False
         )
@@ -175,9 +176,11 @@ class Client:
     def stream(self, stream_id: str, **settings: Any) -> RemoteStream:
         """With settings or `labels`, create the stream. Without, open one that may have any."""
         stream = RemoteStream(self.connection, stream_id)
-        # Without settings, a conflict only says that the stream exists with some.
-        with suppress(*[] if settings else [ConflictError]):
+        try:
             self.connection.json("PUT", stream.path, settings)
+        except ConflictError:
+            if settings:  # Without any, it only says that the stream exists with some.
+                raise
         return stream
 
     def streams(self) -> list[dict[str, Any]]:
@@ -222,6 +225,11 @@ class Client:
         return name
 
 
+def _require_one(data: Any, dataset: str | None) -> None:
+    if (data is None) == (dataset is None):
+        raise InputError("give either data or the name of a dataset")
+
+
 def _as_file(data: Any) -> io.BufferedReader | io.BytesIO:
     if isinstance(data, str | os.PathLike):
         try:
@@ -231,7 +239,3 @@ def _as_file(data: Any) -> io.BufferedReader | io.BytesIO:
     from tailrace_service.client.frames import file_of
 
     return io.BytesIO(data if isinstance(data, bytes) else file_of(data))
-
-
-def _present(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}

@@ -6,6 +6,7 @@ import ssl
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from datetime import timedelta
 from typing import Any
 from urllib.parse import quote
 
@@ -68,6 +69,13 @@ class Connection:
         except orjson.JSONDecodeError:
             raise errors.UnavailableError(f"{self.url} does not answer as Tailrace does") from None
 
+    def post(
+        self, path: str, body: bytes, given: str, wanted: str, options: Mapping[str, Any]
+    ) -> bytes:
+        """A body of one media type for an answer of another, with the options in the query."""
+        headers, query = {"Content-Type": given, "Accept": wanted}, as_query(options)
+        return self.send("POST", path, content=body, headers=headers, params=query).content
+
     def delete(self, path: str) -> None:
         self.send("DELETE", path)
 
@@ -92,6 +100,11 @@ class Connection:
                     return response
                 response.read()
             except httpx.TransportError as error:
+                if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                    raise errors.UnavailableError(
+                        f"the certificate of {self.url} is not trusted ({error}): "
+                        "name its authority's file in ca_file or TAILRACE_CA_FILE"
+                    ) from None
                 refusal, asked = self._lost(error), ""
                 harmless, passing = isinstance(error, _NEVER_SENT), True
             else:
@@ -133,9 +146,11 @@ def path_of(kind: str, name: str) -> str:
 
 
 def as_json(body: Any) -> bytes:
-    """Takes arrays, columns and times too. NaN becomes null."""
+    """Takes arrays, columns, times and durations too. NaN becomes null."""
 
     def plain(value: Any) -> Any:
+        if isinstance(value, timedelta):
+            return f"{value.total_seconds():.6f}s"
         for method in ("isoformat", "to_dict", "tolist"):
             if hasattr(value, method):
                 return getattr(value, method)()
@@ -176,4 +191,6 @@ def _refusal(response: httpx.Response) -> Exception:
         detail = response.json()["detail"]
     except (ValueError, KeyError, TypeError):
         detail = f"the server answered {response.status_code} {response.reason_phrase}"
+    if response.status_code == 401:
+        detail = "the API key is missing or wrong: set TAILRACE_API_KEY, or a client's api_key"
     return _REFUSALS.get(response.status_code, errors.UnavailableError)(detail)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tailrace.errors import Notice
+from tailrace.errors import InputError, Notice
 from tailrace_service.client.connection import Connection
 
 if TYPE_CHECKING:
@@ -27,6 +27,8 @@ class RemoteFit:
         self.shape: float = found["shape"]
         self.log_likelihood: float | None = found["log_likelihood"]
         self.count: int = found["count"]
+        self.rate: float | None = found.get("rate")
+        self.record_length: float = found["record_length"]
         self.period_unit: str = answer["period_unit"]
         self.settings: dict[str, Any] = answer["settings"]
         self.warnings = (*notices, *(Notice(**warning) for warning in answer["warnings"]))
@@ -63,6 +65,20 @@ class RemoteFit:
         found = self.answer(**{option: np.atleast_1d(given)}).get(rows, [])
         numbers = np.array([unbounded if row[field] is None else row[field] for row in found])
         return numbers[0] if np.isscalar(given) else numbers
+
+
+def stated_law(fit: Any, task: str, tail: str | None) -> dict[str, Any]:
+    """A local or remote fit as the parameters of a `reference`, where those say the same."""
+    settings, per = fit.settings, "year" if fit.period_unit == "years" else "row"
+    if settings["tail"] != (tail or "upper"):
+        raise InputError(f"the reference is a fit of the {settings['tail']} tail: give that `tail`")
+    law = {"distribution": fit.distribution, "scale": fit.scale, "shape": fit.shape, "per": per}
+    # A generator counts events as a fit does. A predictor needs the law of every exceedance.
+    if fit.distribution == "gpd" and (task == "scenario" or not settings.get("decluster")):
+        return law | {"threshold": fit.threshold, "rate": fit.rate}
+    if fit.distribution in ("gev", "gumbel") and fit.count <= fit.record_length + 1:
+        return law | {"distribution": "gev", "location": fit.location}
+    raise InputError("this fit cannot be sent as a reference: give the sample that it came from")
 
 
 def level_query(periods: Any, confidence: float, asked: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,8 @@ import pandas as pd
 import pyarrow as pa
 
 from tailrace.data.fields import holds_fields
-from tailrace.data.frames import as_frame, refuse_damaged
+from tailrace.data.frames import as_frame
+from tailrace.data.notes import refuse_damaged
 from tailrace.errors import InputError
 from tailrace.evaluate.ordering import holds_times
 from tailrace_service.limits import BODY_BYTES
@@ -21,7 +22,9 @@ _BOUNDS = {"ci_lower": -np.inf, "ci_upper": np.inf}
 def model_rows(rows: Any, names: list[str]) -> pd.DataFrame:
     """What a local model takes as rows, as a frame. Lists and arrays are in `names`' order."""
     if isinstance(rows, pd.Series) and set(names) <= set(rows.index):
-        rows = [rows.to_dict()]
+        rows = rows.to_dict()
+    if isinstance(rows, Mapping) and not any(map(np.ndim, rows.values())):
+        rows = [rows]
     listed = isinstance(rows, list | tuple | np.ndarray)
     if listed and len(rows) and len(names) > 1 and np.isscalar(rows[0]):
         rows = [rows]

@@ -122,23 +122,16 @@ class RemoteModel:
         path = f"{self.path}/scenarios"
         if query.get("summary"):
             return self._connection.json("POST", path, query), iter(())
-        sent: dict[str, Any] = {
-            "content": as_json(query),
-            "headers": {"Content-Type": JSON, "Accept": ARROW},
-        }
+        body, headers = as_json(query), {"Content-Type": JSON, "Accept": ARROW}
 
         def pieces() -> Iterator[bytes]:
-            with self._connection.streamed("POST", path, **sent) as response:
+            with self._connection.streamed("POST", path, content=body, headers=headers) as response:
                 yield from response.iter_bytes()
 
         return head_and_blocks(pieces())
 
     def draw_netcdf(self, **query: Any) -> bytes:
-        sent: dict[str, Any] = {
-            "content": as_json(query),
-            "headers": {"Content-Type": JSON, "Accept": NETCDF},
-        }
-        return self._connection.send("POST", f"{self.path}/scenarios", **sent).content
+        return self._connection.post(f"{self.path}/scenarios", as_json(query), JSON, NETCDF, {})
 
     def ask(self, question: str, rows: Any, **options: Any) -> "pd.DataFrame":
         """The whole answer of a route that takes rows. A long table goes in several requests."""
@@ -150,18 +143,14 @@ class RemoteModel:
             return frame_of(self._ask_once(question, rows, options, ARROW))
         frame, order = self._in_order(rows)
         path, parts = self.path, []
-        sent: dict[str, Any] = {
-            "params": as_query(options),
-            "headers": {"Content-Type": ARROW, "Accept": ARROW},
-        }
         whole = self.takes_series or options.get("samples")
         for start, body in arrow_bodies(frame, None if whole else _ROWS_AT_ONCE):
             try:
-                response = self._connection.send("POST", f"{path}/{question}", content=body, **sent)
+                answer = self._connection.post(f"{path}/{question}", body, ARROW, ARROW, options)
             except InputError as error:
                 after = f" (counted after the first {start:,} rows)" * bool(start)
                 raise InputError(f"{error}{after}") from None
-            parts.append(frame_of(response.content))
+            parts.append(frame_of(answer))
             # A promotion between two pieces must not mix versions in one answer.
             path = path_of("models", f"{self.name}@{parts[0].attrs['version']}")
         found = pd.concat(parts, ignore_index=True) if len(parts) > 1 else parts[0]
@@ -221,13 +210,7 @@ class RemoteModel:
             given, body = NETCDF, netcdf_of(rows)
         else:
             given, body = JSON, as_json({"rows": rows})
-        sent: dict[str, Any] = {
-            "params": as_query(options),
-            "headers": {"Content-Type": given, "Accept": wanted},
-        }
-        return self._connection.send(
-            "POST", f"{self.path}/{question}", content=body, **sent
-        ).content
+        return self._connection.post(f"{self.path}/{question}", body, given, wanted, options)
 
     def _in_order(self, rows: Any) -> tuple["pd.DataFrame", np.ndarray | None]:
         """The rows as a frame, oldest first if that matters, and the order taken."""

@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 from httpx_sse import EventSource
 
-from tailrace.errors import InputError, Notice
+from tailrace.errors import Notice
 from tailrace_service.client.connection import Connection, as_query, path_of, pause
 from tailrace_service.client.fits import level_query
 
@@ -80,7 +80,12 @@ class RemoteStream:
         self, values: Any, times: Any = None, idempotency_key: str | None = None
     ) -> Iterator[dict[str, Any]]:
         """`observe` as the route's JSON answers, one for each request that the values take."""
-        fields, key = _checked(values, times), idempotency_key or uuid.uuid4().hex
+        from tailrace.data.series import as_observations
+
+        # All is checked before any is sent, so that bad input changes nothing.
+        checked = zip(("values", "times"), as_observations(values, times), strict=True)
+        fields = {name: np.ascontiguousarray(array) for name, array in checked if array is not None}
+        key = idempotency_key or uuid.uuid4().hex
         for start in range(0, max(1, len(fields["values"])), _VALUES_AT_ONCE):
             piece = {name: array[start : start + _VALUES_AT_ONCE] for name, array in fields.items()}
             headers = {"Idempotency-Key": f"{key}+{start}" if start else key}
@@ -134,23 +139,3 @@ def follow(
                     after = int(event.id)
                     yield Event(after, event.event, orjson.loads(event.data))
         pause(0)
-
-
-def _checked(values: Any, times: Any) -> dict[str, np.ndarray]:
-    """All is checked before any is sent, so that bad input changes nothing."""
-    from tailrace.data.series import as_floats
-    from tailrace.data.times import as_times
-
-    if values is None or np.isscalar(values):
-        values, times = [values], times if times is None or np.ndim(times) else [times]
-    elif times is None and hasattr(values, "attrs"):
-        indexes = values.indexes.values() if hasattr(values, "coords") else [values.index]
-        times = next((index for index in indexes if index.dtype.kind == "M"), None)
-    fields = {"values": np.ascontiguousarray(as_floats(values))}
-    if times is not None:
-        stamps = fields["times"] = np.ascontiguousarray(as_times(times, epoch=True))
-        if stamps.size != fields["values"].size:
-            raise InputError(f"there are {fields['values'].size} values but {stamps.size} times")
-        if (missing := np.isnat(stamps)).any():
-            raise InputError(f"times, position {missing.argmax()}: the time is missing")
-    return fields
