@@ -9,7 +9,7 @@ from tests.service.harness import Server
 
 from tailrace.report import style
 
-VIEWS = ["levels", "streams", "score", "quantiles", "scenarios", "models", "train"]
+VIEWS = ["levels", "streams", "score", "quantiles", "dependence", "scenarios", "models", "train"]
 KEY = "0123456789abcdef-key"
 MARKUP = "<img src=x onerror=alert(1)><b>'$(touch run)'"
 

@@ -32,18 +32,19 @@ export async function send(method, path, { body, signal, headers = {} } = {}) {
   }
   if (apiKey()) headers.Authorization = `Bearer ${apiKey()}`;
   // A busy service is asked again, except for a job, which might then run twice.
-  for (let retries = method === "POST" && path === "v1/jobs" ? 0 : RETRIES; ; retries--) {
+  for (let retries = method === "POST" && path === "v1/jobs" ? 0 : RETRIES;; retries--) {
     const response = await fetch(path, { method, body, signal, headers }).catch((error) => {
       throw signal?.aborted ? error : new Refusal(0, "the service does not answer");
     });
     if (response.ok) return response;
     const problem = await response.json().catch(() => ({}));
     const seconds = Number(response.headers.get("Retry-After"));
-    if (!seconds || !retries)
+    if (!seconds || !retries) {
       throw new Refusal(
         response.status,
         problem.detail ?? `the service answered ${response.status}`,
       );
+    }
     await pause(Math.min(seconds, 5));
   }
 }

@@ -1,6 +1,6 @@
 // What the views that ask a model share.
 
-import { Refusal, pathOf } from "./api.js";
+import { pathOf, Refusal } from "./api.js";
 import { field, h, select } from "./dom.js";
 import { named } from "./files.js";
 import { link } from "./page.js";
@@ -15,8 +15,9 @@ export async function chooseModel(page, task, title, text) {
     page.show(empty(title, text, h("div", train)));
     return null;
   }
-  if (model.task !== task)
+  if (model.task !== task) {
     throw new Refusal(404, `model ${model.name} has task ${model.task}, not ${task}`);
+  }
   const reference = page.parameters.model ?? model.name;
   page.set({ model: reference });
   const names = [...new Set([...all.map(({ name }) => name), reference])];
@@ -30,8 +31,7 @@ export async function chooseModel(page, task, title, text) {
     select(names, reference, (name) => page.go({ model: name })),
     [`${model.method}, version ${model.version}: `, card],
   );
-  const doubt =
-    !model.validation.passed &&
+  const doubt = !model.validation.passed &&
     warnings(["this model failed a check on held-out rows: read its card before you rely on it"]);
   // Requests name the version, so that a promotion cannot mix two in one view.
   return {
@@ -45,14 +45,12 @@ export async function chooseModel(page, task, title, text) {
 
 /** The data sets to draw beside an answer. Another with the same columns may be in other units. */
 export function observedField(page, datasets, onchange) {
+  if (!datasets.length) return null;
   page.parameters.dataset ??= datasets.find(({ isSource }) => isSource)?.name ?? "-";
   const options = [...datasets.map(({ name }) => name), ["-", "None"]];
-  return (
-    datasets.length > 0 &&
-    field(
-      "Observed data",
-      select(options, page.parameters.dataset, (dataset) => onchange({ dataset })),
-    )
+  return field(
+    "Observed data",
+    select(options, page.parameters.dataset, (dataset) => onchange({ dataset })),
   );
 }
 

@@ -28,9 +28,11 @@ export function literal(value) {
   if (typeof value === "boolean") return value ? "True" : "False";
   if (Array.isArray(value)) return `[${value.map(literal).join(", ")}]`;
   if (typeof value !== "object") return JSON.stringify(value);
-  return `{${Object.entries(value)
-    .map(([key, item]) => `${literal(key)}: ${literal(item)}`)
-    .join(", ")}}`;
+  return `{${
+    Object.entries(value)
+      .map(([key, item]) => `${literal(key)}: ${literal(item)}`)
+      .join(", ")
+  }}`;
 }
 
 /** A call's arguments: values in order, then `keywords`, whose names are ours and not a user's. */
@@ -40,19 +42,24 @@ export const args = (values, keywords = {}) =>
     ...Object.entries(keywords).map(([name, value]) => `${name}=${literal(value)}`),
   ].join(", ");
 
+export const opened = (model) =>
+  `model = client.model(${args([`${model.name}@${model.version}`])})`;
+
 export function python(...lines) {
   const imports = [
     lines.join().includes("tailrace.read(") && "import tailrace",
     "from tailrace_service import Client",
   ];
-  const client = `client = Client(${literal(base.replace(/\/$/, ""))})${apiKey() && "  # reads TAILRACE_API_KEY"}`;
+  const client = `client = Client(${literal(base.replace(/\/$/, ""))})${
+    apiKey() && "  # reads TAILRACE_API_KEY"
+  }`;
   return [...imports.filter(Boolean), "", client, ...lines].join("\n");
 }
 
 export function codeCard(texts, title = "The same answer in code") {
   const block = h("pre", { tabIndex: 0 }, texts[language]);
   const pick = (chosen) => {
-    block.textContent = texts[(language = chosen)];
+    block.textContent = texts[language = chosen];
     copy.textContent = "Copy";
   };
   const copy = button("Copy", async () => {

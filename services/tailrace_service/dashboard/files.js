@@ -3,7 +3,7 @@
 import { call, pathOf, present, withQuery } from "./api.js";
 import { details, field, fill, h, input, select } from "./dom.js";
 import { counted } from "./format.js";
-import { problem } from "./parts.js";
+import { empty, problem } from "./parts.js";
 
 // The last upload, so that it can be read again with other options.
 let last = null;
@@ -74,6 +74,20 @@ export function uploader(page, done) {
   const options = details(
     "Reading options",
     scope,
+    field(
+      "Values",
+      select(
+        [
+          ["", "As they are"],
+          ["relative", "Returns of prices"],
+          ["log", "Log returns of prices"],
+          ["difference", "Differences"],
+          ["counter", "Rates of a counter"],
+        ],
+        reading.changes,
+        set("changes"),
+      ),
+    ),
     h(
       "div.two",
       among("date_order", "Dates", [
@@ -86,11 +100,12 @@ export function uploader(page, done) {
         [",", "1.234,5"],
       ]),
       text("time_column", "Time column", "Detect"),
-      text("sheet", "Sheet", "First"),
+      text("sheet", "Sheet", "Detect"),
       text("missing", "Missing values", "-1, M"),
       text("where", "Only rows with", "site=12"),
     ),
   );
+  options.open = Object.values(reading).some(Boolean);
   const fresh = (file) => {
     // Options that were meant for the file before must not change how this one is read.
     if (last) {
@@ -122,8 +137,18 @@ export const newestFirst = (records) =>
   records.toSorted((a, b) => b.created.localeCompare(a.created));
 
 /** The one that the address names, or else `fallback`. A name that is gone is never swapped unseen. */
-export async function named(page, kind, name, fallback) {
-  return name ? page.get(pathOf(kind, name)) : fallback;
+export const named = (page, kind, name, fallback) => name ? page.get(pathOf(kind, name)) : fallback;
+
+/** The table that the address names, with controls to choose another. Without one, asks for a file. */
+export async function chooseTable(page, title, text, suits) {
+  const tables = newestFirst(await page.list("datasets")).filter(({ kind }) => kind === "table");
+  const open = (name) => page.go({ dataset: name });
+  const upload = uploader(page, ({ name }) => open(name));
+  const fallback = tables.find(suits) ?? tables[0];
+  const dataset = await named(page, "datasets", page.parameters.dataset, fallback);
+  if (!dataset) return page.show(empty(title, text, upload));
+  page.set({ dataset: dataset.name });
+  return { dataset, controls: [datasetField(tables, dataset, open), upload] };
 }
 
 /** The data sets that hold all of `columns`. The one that trained `model` is marked `isSource`. */
@@ -138,7 +163,7 @@ export async function datasetsFor(page, model, columns) {
   return fitting.map((data) => ({ ...data, isSource: data.name === source }));
 }
 
-/** A data set's last rows, as a list of values for each of `columns` and for its times. */
+/** A data set's latest rows, oldest first, as a list of values for each of `columns` and for its times. */
 export async function lastRows(page, dataset, columns, last) {
   const query = { last, columns: JSON.stringify(columns) };
   const found = await page.get(withQuery(`${pathOf("datasets", dataset)}/rows`, query));

@@ -5,10 +5,12 @@ export function brief(number, digits = 4) {
   if (number == null) return "–";
   if (typeof number !== "number") return String(number);
   const size = Math.abs(number);
-  if (size !== 0 && (size < 1e-4 || size >= 1e12))
+  if (size !== 0 && (size < 1e-4 || size >= 1e12)) {
     return number.toExponential(Math.min(digits, 3) - 1);
-  const precision =
-    size >= 10 ** digits ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits };
+  }
+  const precision = size >= 10 ** digits
+    ? { maximumFractionDigits: 0 }
+    : { maximumSignificantDigits: digits };
   return number.toLocaleString("en", precision);
 }
 
@@ -18,6 +20,8 @@ export const oneIn = (chance) =>
   chance < 1e-12 ? "under 1 in a trillion" : `1 in ${brief(rounded(1 / chance, 2))}`;
 export const counted = (count, noun, plural = `${noun}s`) =>
   `${brief(count)} ${count === 1 ? noun : plural}`;
+export const span = (years) =>
+  years < 1 ? counted(rounded(365.25 * years, 2), "day") : counted(years, "year");
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1).replace(/\.?$/, ".");
 export const time = (iso) =>
   iso

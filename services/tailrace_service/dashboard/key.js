@@ -11,7 +11,9 @@ export function askForKey(page, done, refused = false) {
     setApiKey(key.value.trim());
     done();
   };
-  const hint = `It is kept until this tab closes.${apiKey() && " Leave it empty to forget the present one."}`;
+  const hint = `It is kept until this tab closes.${
+    apiKey() && " Leave it empty to forget the present one."
+  }`;
   page.show(
     empty(
       refused ? "This service needs an API key" : "API key",

@@ -2,10 +2,10 @@
 
 import { pathOf, present } from "./api.js";
 import { args, codeCard, curl, python } from "./code.js";
-import { button, choice, field, fill, h, input, labelled, numberInput, select } from "./dom.js";
-import { datasetField, named, newestFirst, uploader } from "./files.js";
+import { button, details, field, fill, h, input, numberInput, select } from "./dom.js";
+import { chooseTable } from "./files.js";
 import { numbers, rounded } from "./format.js";
-import { empty } from "./parts.js";
+import { empty, tailField } from "./parts.js";
 import { reportView } from "./report.js";
 
 const METHODS = [
@@ -16,42 +16,52 @@ const METHODS = [
   ["glo", "Generalised logistic"],
   ["lp3", "Log-Pearson III"],
 ];
+const QUESTIONS = {
+  return_period_of: { label: "Return period of", placeholder: "A value", call: "return_period" },
+  value_at_risk: { label: "Value at risk at", placeholder: "0.99", call: "value_at_risk" },
+  expected_shortfall: {
+    label: "Expected shortfall at",
+    placeholder: "0.975",
+    call: "expected_shortfall",
+  },
+};
 const FEWEST_PEAKS = 25;
 const STEPS = 100;
 
 export default async function levels(page) {
-  const datasets = newestFirst(await page.list("datasets")).filter(({ kind }) => kind === "table");
-  const upload = uploader(page, ({ name }) => page.go({ dataset: name }));
-  const fallback = datasets.find((data) => data.time_column) ?? datasets[0];
-  const dataset = await named(page, "datasets", page.parameters.dataset, fallback);
-  if (!dataset) {
-    const text =
-      "Start with a file of measurements: CSV, Excel, Parquet or an agency's download, as it came.";
-    return page.show(empty("How high is the 100-year level?", text, upload));
-  }
+  const chosen = await chooseTable(
+    page,
+    "How high is the 100-year level?",
+    "Start with a file of measurements: CSV, Excel, Parquet or an agency's download, as it came.",
+    (data) => data.time_column,
+  );
+  if (!chosen) return;
+  const { dataset } = chosen;
   const { columns, probabilities } = await page.get(`${pathOf("datasets", dataset.name)}/columns`);
   const measured = columns.filter(({ kind }) => kind === "measurement");
   const names = [...measured, ...columns.filter((column) => !measured.includes(column))].map(
     ({ name }) => name,
   );
   const asked = page.parameters;
-  page.set({ dataset: dataset.name, column: asked.column ?? names[0] });
+  page.set({ column: asked.column ?? names[0] });
 
   const [report, code] = [reportView("Method"), h("div")];
   const threshold = thresholdControl((value) => change({ threshold: value }));
   const { node, refresh, change } = page.region(
     "Fitting. The first fit after installing compiles for a while.",
     async (answer, isStale) => {
-      if (!(
-        dataset.time_column ||
-        asked.observations_per_year ||
-        asked.distribution ||
-        asked.threshold
-      )) {
+      if (
+        !(
+          dataset.time_column ||
+          asked.observations_per_year ||
+          asked.distribution ||
+          asked.threshold
+        )
+      ) {
         return fill(answer, askWhatValuesAre(page));
       }
-      const { settings, query } = request(asked);
-      const body = { ...settings, ...query };
+      const { settings, query, questions } = request(asked);
+      const body = { ...settings, ...query, ...questions };
       const found = await page.post("v1/return-levels/report", { ...body, figures: "first" });
       if (!code.isConnected) fill(answer, report.nodes, code);
       const column = columns.find(({ name }) => name === asked.column);
@@ -64,6 +74,9 @@ export default async function levels(page) {
           python: python(
             `fit = client.fit(${args([], settings)})`,
             `fit.return_level(${args(periods ? [periods] : [], more)})`,
+            ...Object.entries(questions).map(([name, values]) =>
+              `fit.${QUESTIONS[name].call}(${args([values])})`
+            ),
           ),
         }),
       );
@@ -96,30 +109,18 @@ export default async function levels(page) {
     "Return levels",
     "How high, once in so many years?",
     [
-      datasetField(datasets, dataset, (name) => page.go({ dataset: name })),
-      upload,
+      chosen.controls,
       field("Column", select(names, asked.column, refit("column"))),
-      labelled(
-        "Extremes",
-        choice(
-          "Extremes",
-          [
-            ["", "Highs"],
-            ["lower", "Lows"],
-          ],
-          asked.tail ?? "",
-          refit("tail"),
-        ),
-      ),
+      tailField("Extremes", asked.tail, refit("tail")),
       field("Method", select(METHODS, asked.distribution, refit("distribution"))),
       threshold.node,
       !dataset.time_column &&
-        field(
-          "Values per year",
-          numberInput(asked.observations_per_year, set("observations_per_year"), {
-            placeholder: "365 if daily",
-          }),
-        ),
+      field(
+        "Values per year",
+        numberInput(asked.observations_per_year, set("observations_per_year"), {
+          placeholder: "365 if daily",
+        }),
+      ),
       h(
         "div.two",
         field("Periods", input(asked.periods, set("periods"), { placeholder: "10, 100" })),
@@ -137,6 +138,15 @@ export default async function levels(page) {
           ),
         ),
       ),
+      Object.assign(
+        details(
+          "More questions",
+          Object.entries(QUESTIONS).map(([name, { label, placeholder }]) =>
+            field(label, input(asked[name], set(name), { placeholder }))
+          ),
+        ),
+        { open: Object.keys(QUESTIONS).some((name) => asked[name]) },
+      ),
     ],
     node,
   );
@@ -152,6 +162,7 @@ function request({
   observations_per_year,
   periods,
   confidence,
+  ...others
 }) {
   const number = (text) => (text == null || text === "" ? null : numbers(String(text))[0]);
   return {
@@ -164,6 +175,10 @@ function request({
       observations_per_year: number(observations_per_year),
     }),
     query: present({ periods: periods ? numbers(periods) : null, confidence: number(confidence) }),
+    questions: Object.fromEntries(
+      Object.keys(QUESTIONS).filter((name) => others[name])
+        .map((name) => [name, numbers(others[name])]),
+    ),
   };
 }
 
@@ -176,6 +191,7 @@ function askWhatValuesAre(page) {
     h(
       "div.row",
       option("A day", { observations_per_year: 365 }),
+      option("A trading day", { observations_per_year: 252 }),
       option("An hour", { observations_per_year: 8766 }),
       option("A year's extreme", { distribution: "gev" }),
       option("Just count observations", { distribution: "gpd" }),
@@ -189,7 +205,7 @@ function thresholdControl(onchange) {
   const box = numberInput("", onchange, { ariaLabel: "Threshold value" });
   const reset = button("Choose for me", () => onchange(null), "link");
   const hint = h("span.hint", "Chosen from the data");
-  slider.oninput = () => onchange((box.value = slider.value));
+  slider.oninput = () => onchange(box.value = slider.value);
   const node = h(
     "div.field",
     { hidden: true },
@@ -216,7 +232,7 @@ function thresholdControl(onchange) {
       const [low, high] = [Math.min(...ends), Math.max(...ends)];
       const step = 10 ** Math.floor(Math.log10((high - low || Math.abs(value) || 1) / (STEPS / 2)));
       const [min, max] = [Math.floor(low / step), Math.ceil(high / step)].map((steps) =>
-        rounded(steps * step, 12),
+        rounded(steps * step, 12)
       );
       Object.assign(slider, { min, max, step });
     }

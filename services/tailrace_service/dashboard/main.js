@@ -26,7 +26,7 @@ async function open() {
   try {
     if (tab) await (await import(`./${page.view}.js`)).default(page);
     else if (page.view === "key") askForKey(page, () => page.go({}, "levels"));
-    else
+    else {
       page.show(
         empty(
           "There is no such view",
@@ -34,9 +34,10 @@ async function open() {
           h("a", { href: "#/levels" }, "Start with return levels"),
         ),
       );
+    }
   } catch (error) {
     if (error.status === 401) askForKey(page, open, true);
-    else
+    else {
       page.show(
         h(
           "div.stack",
@@ -44,6 +45,7 @@ async function open() {
           query && h("a", { href: `#/${page.view}` }, "Open this view afresh"),
         ),
       );
+    }
   }
   if (focused !== false && document.activeElement === document.body) {
     const same = [...main.querySelectorAll("[aria-label]")].find(

@@ -60,11 +60,11 @@ export default async function models(page) {
     if (compared) {
       const figures = h("div.pair");
       const pair = [shown, compared].map((number) =>
-        versions.find(({ version }) => version === number),
+        versions.find(({ version }) => version === number)
       );
       fill(answer, head, comparison(pair), figures, code);
       const titled = reports.flatMap(({ figures: own, version }) =>
-        own.map((figure, at) => ({ ...figure, at, title: `${figure.title}, version ${version}` })),
+        own.map((figure, at) => ({ ...figure, at, title: `${figure.title}, version ${version}` }))
       );
       return figureGrid(figures)(titled.sort((a, b) => a.at - b.at));
     }
@@ -79,7 +79,7 @@ export default async function models(page) {
       model.name,
       verdict(model),
       `${model.task} · ${model.method} · version ${model.live}`,
-    ),
+    )
   );
   page.split("Models", "Judged on rows they never saw.", h("div.list", items), node);
   refresh();

@@ -1,7 +1,7 @@
 // Pieces that several views show: states, tables and lists.
 
 import { Refusal } from "./api.js";
-import { button, h } from "./dom.js";
+import { button, choice, h, labelled } from "./dom.js";
 import { sentence } from "./format.js";
 
 export const loading = (text) => h("p.loading", { role: "status" }, text);
@@ -13,6 +13,12 @@ export const headline = (answer, aside, meaning) =>
     { role: "status" },
     h("p.headline", answer, " ", h("span", aside)),
     meaning && h("p", meaning),
+  );
+
+export const tailField = (label, tail, onchange) =>
+  labelled(
+    label,
+    choice(label, [["upper", "Highs"], ["lower", "Lows"]], tail ?? "upper", onchange),
   );
 
 export const empty = (title, text, ...next) =>
@@ -67,7 +73,7 @@ export function table(headers, rows, { main, words, label } = {}) {
     h(
       at === main ? "tr.main" : "tr",
       cells.map((cell) => h("td", cell)),
-    ),
+    )
   );
   const element = h(
     words ? "table.words" : "table",

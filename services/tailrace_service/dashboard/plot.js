@@ -1,5 +1,5 @@
-// Plotly figures in the page's colours. Plotly takes a second to compile on a first visit, so it is
-// fetched only once a figure is wanted, when the answer's words are on the screen.
+// Plotly figures in the page's colours. Starting Plotly holds up the page for half a second, so
+// index.html only fetches it, and it is run once the answer's words are on the screen.
 
 import { h } from "./dom.js";
 
@@ -34,8 +34,7 @@ let loaded;
 function loadPlotly() {
   return (loaded ??= new Promise((resolve, reject) => {
     const onerror = () => (
-      (loaded = null),
-      reject(new Error("the figures' script could not be loaded"))
+      (loaded = null), reject(new Error("the figures' script could not be loaded"))
     );
     document.head.append(h("script", { src: "dashboard/plotly.min.js", onload: resolve, onerror }));
   }));

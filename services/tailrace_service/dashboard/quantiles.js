@@ -1,12 +1,12 @@
 // Extreme quantiles against one predictor, or through time for a model that forecasts.
 
 import { chooseModel, ifAllowed, observedField } from "./asking.js";
-import { args, codeCard, curl, python } from "./code.js";
+import { args, codeCard, curl, opened, python } from "./code.js";
 import { details, field, fill, h, input, numberInput, select } from "./dom.js";
 import { datasetsFor, lastRows } from "./files.js";
 import { brief, counted, numbers, oneIn, rounded } from "./format.js";
 import { empty, headline, tableCard } from "./parts.js";
-import { ACCENT, MARK, MUTED, asText, axes, band, figure, line, points } from "./plot.js";
+import { ACCENT, asText, axes, band, figure, line, MARK, MUTED, points } from "./plot.js";
 
 const POSITIONS = 61;
 const POINTS_SHOWN = 3000;
@@ -27,11 +27,11 @@ export default async function quantiles(page) {
   const names = model.columns.map(({ name }) => name);
   const datasets = await datasetsFor(page, model, [...names, model.target.name]);
   const forecasts = Boolean(model.settings.horizon);
-  if (forecasts)
+  if (forecasts) {
     page.set({
       dataset: asked.dataset ?? (datasets.find(({ isSource }) => isSource) ?? datasets[0])?.name,
     });
-  else page.set({ x: asked.x ?? model.validation.tables.drivers?.column[0] ?? names[0] });
+  } else page.set({ x: asked.x ?? model.validation.tables.drivers?.column[0] ?? names[0] });
 
   const [head, rest, chart] = [h("div.stack"), h("div.stack"), figure("tall")];
   const { node, refresh, change } = page.region("Asking the model", async (answer) => {
@@ -77,10 +77,10 @@ export default async function quantiles(page) {
     [
       chosen.control,
       !forecasts &&
-        field(
-          "Predictor",
-          select(names, asked.x, (x) => page.go({ ...asked, x })),
-        ),
+      field(
+        "Predictor",
+        select(names, asked.x, (x) => page.go({ ...asked, x })),
+      ),
       field(
         "Probabilities",
         input(asked.probabilities || usual, (probabilities) => change({ probabilities })),
@@ -88,10 +88,10 @@ export default async function quantiles(page) {
       ),
       observedField(page, datasets, change),
       !forecasts &&
-        others.length > 0 &&
-        Object.assign(details("Hold the others at", others.map(held)), {
-          open: others.length <= 4,
-        }),
+      others.length > 0 &&
+      Object.assign(details("Hold the others at", others.map(held)), {
+        open: others.length <= 4,
+      }),
     ],
     node,
   );
@@ -114,8 +114,9 @@ function heldValue(model, column, asked) {
     .map((row) => row[model.columns.indexOf(column)])
     .sort((a, b) => a - b);
   const middle = usual[usual.length >> 1] * column.scale + column.center;
-  if (column.kind === "category")
+  if (column.kind === "category") {
     return typed || (column.categories[Math.round(middle)] ?? column.categories[0]);
+  }
   if (column.kind === "boolean") return typed ? typed === "true" : middle > 0.5;
   return typed ? Number(typed) : rounded(middle, 6);
 }
@@ -125,11 +126,13 @@ function positionsOf(model, at, observed) {
   if (column.kind !== "number") return choicesOf(column);
   let [low, high] = model.law.usual_range.map((ends) => ends[at] * column.scale + column.center);
   const seen = observed?.filter((value) => typeof value === "number") ?? [];
-  if (seen.length > 1)
+  if (seen.length > 1) {
     [low, high] = [Math.max(low, Math.min(...seen)), Math.min(high, Math.max(...seen))];
+  }
   const digits = 3 + Math.max(0, Math.ceil(Math.log10(Math.max(-low, high) / (high - low || 1))));
-  return Array.from({ length: POSITIONS }, (_, step) =>
-    rounded(low + ((high - low) * step) / (POSITIONS - 1), digits + 1),
+  return Array.from(
+    { length: POSITIONS },
+    (_, step) => rounded(low + ((high - low) * step) / (POSITIONS - 1), digits + 1),
   );
 }
 
@@ -147,7 +150,7 @@ function curves(x, table, probabilities, more) {
       curveName(probability),
       style(at),
       more,
-    ),
+    )
   );
 }
 
@@ -160,7 +163,6 @@ const observedPoints = (x, y) =>
     { color: MUTED, size: 4, opacity: 0.4 },
     { hoverinfo: "x+y" },
   );
-const opened = (model) => `model = client.model(${args([`${model.name}@${model.version}`])})`;
 
 async function againstPredictor(page, { model, path }, probabilities, dataset) {
   const asked = page.parameters;
@@ -169,8 +171,8 @@ async function againstPredictor(page, { model, path }, probabilities, dataset) {
     model.columns.findIndex(({ name }) => name === asked.x),
   );
   const [predictor, target] = [model.columns[at], model.target.name];
-  const observed =
-    dataset && (await ifAllowed(lastRows(page, dataset, [predictor.name, target], POINTS_SHOWN)));
+  const observed = dataset &&
+    (await ifAllowed(lastRows(page, dataset, [predictor.name, target], POINTS_SHOWN)));
   const positions = positionsOf(model, at, observed?.get(predictor.name));
   const rowAt = (position) =>
     Object.fromEntries(
@@ -190,15 +192,16 @@ async function againstPredictor(page, { model, path }, probabilities, dataset) {
   const rows = listed.map((step) => rowAt(positions[step]));
   return {
     headline: headline(
-      `The ${curveName(probabilities[last]).replace("Median", "median")} of ${target} runs from ${brief(Math.min(...levels), 3)} to ${brief(Math.max(...levels), 3)}`,
+      `The ${curveName(probabilities[last]).replace("Median", "median")} of ${target} runs from ${
+        brief(Math.min(...levels), 3)
+      } to ${brief(Math.max(...levels), 3)}`,
       `with ${predictor.name}.`,
     ),
     figure: {
       title: `${target} against ${predictor.name}`,
-      caption:
-        model.columns.length > 1
-          ? "The curves hold the other predictors still; observed rows have their own."
-          : "",
+      caption: model.columns.length > 1
+        ? "The curves hold the other predictors still; observed rows have their own."
+        : "",
       data: [
         band(x, pick(found.ci_lower), pick(found.ci_upper), "95% interval", {
           fillcolor: "rgba(214, 116, 52, 0.14)",
@@ -240,35 +243,28 @@ async function throughTime(page, { model, path }, probabilities, dataset) {
   const last = STEPS_SHOWN + memory + horizon;
   const columns = await lastRows(page, dataset, names, last);
   const [clock] = [...columns.keys()].filter((name) => !names.includes(name));
-  const order = [...columns.get(target).keys()];
-  if (clock)
-    order.sort((a, b) =>
-      String(columns.get(clock)[a]).localeCompare(columns.get(clock)[b], "en", { numeric: true }),
-    );
-  const rows = order.map((at) => names.map((name) => columns.get(name)[at]));
+  const rows = columns.get(target).map((_, at) => names.map((name) => columns.get(name)[at]));
   const [past, next] = await Promise.all(
     ["quantiles", "forecast"].map((question) =>
-      page.post(`${path}/${question}`, { rows, probabilities }),
+      page.post(`${path}/${question}`, { rows, probabilities })
     ),
   );
 
-  const shown = order.slice(-STEPS_SHOWN);
-  const x = shown.map((at) => (clock ? columns.get(clock)[at] : at + 1 - order.length));
+  const x = (columns.get(clock) ?? rows.map((_, at) => at + 1 - rows.length)).slice(-STEPS_SHOWN);
   const rare = rarest(probabilities);
   const history = `client.rows(${args([dataset, last])})`;
   return {
     headline: headline(
-      `The next ${curveName(probabilities[rare]).replace("Median", "median")} of ${target} is ${brief(next.quantiles[0][rare], 3)}`,
+      `The next ${curveName(probabilities[rare]).replace("Median", "median")} of ${target} is ${
+        brief(next.quantiles[0][rare], 3)
+      }`,
       `${counted(horizon, "step")} after the end of ${dataset}.`,
     ),
     figure: {
       title: `Forecasts of ${target}`,
       caption: "Each forecast used only the rows before it.",
       data: [
-        observedPoints(
-          x,
-          shown.map((at) => columns.get(target)[at]),
-        ),
+        observedPoints(x, columns.get(target).slice(-STEPS_SHOWN)),
         ...curves(x, past.quantiles.slice(-STEPS_SHOWN), probabilities),
       ],
       layout: axes(clock ?? "Steps before the end", target),

@@ -4,10 +4,13 @@ import { fill, h } from "./dom.js";
 import { card, facts, headline, tableCard, warnings } from "./parts.js";
 import { figure, figureGrid } from "./plot.js";
 
+// A table with longer rows does not fit beside another.
+const NARROW_LETTERS = 40;
+
 export function reportView(factsTitle) {
   const [head, numbers, others, lead] = [
     h("div.stack"),
-    h("div.pair"),
+    h("div.tables"),
     h("div.pair"),
     figure("tall"),
   ];
@@ -18,9 +21,14 @@ export function reportView(factsTitle) {
     drawOthers,
     show(report) {
       fill(head, headline(report.answer, report.aside, report.meaning), warnings(report.warnings));
-      const tables = report.tables.map(({ title, headers, rows, main_row }) =>
-        tableCard(title, headers, rows, { main: main_row }),
-      );
+      const tables = report.tables.map(({ title, headers, rows, main_row }) => {
+        const shown = tableCard(title, headers, rows, { main: main_row });
+        shown.classList.toggle(
+          "wide",
+          rows.some((cells) => cells.join("").length > NARROW_LETTERS),
+        );
+        return shown;
+      });
       fill(numbers, tables.slice(0, 1), card(factsTitle, facts(report.facts)), tables.slice(1));
       lead.node.hidden = !report.figures.length;
       return report.figures.length ? lead.draw(report.figures[0]) : null;

@@ -1,4 +1,4 @@
-// Scenarios of a field: maps of the first storms on one colour scale, and a table of them all.
+// Scenarios of a field: the worst observed map beside the first storms, and a table of them all.
 
 import { fill, h } from "./dom.js";
 import { brief } from "./format.js";
@@ -16,9 +16,10 @@ const RISING = [
 ];
 const [EASTWARD, NORTHWARD] = [/^(lon|longitude|rlon|x|east)/i, /^(lat|latitude|rlat|y|north)/i];
 
-export function stormScenarios(page, { model }) {
+export function stormScenarios(model) {
   const { grid } = model;
   const maps = Array.from({ length: MAPS }, () => figure());
+  const worst = model.validation.tables.example.real;
   const numbers = h("div.stack");
   const units = grid.attributes.units ?? "";
   return {
@@ -29,27 +30,32 @@ export function stormScenarios(page, { model }) {
       ),
       h(
         "p.hint",
-        `Generated maps of ${grid.attributes.long_name ?? grid.variable}, by ${grid.dims.join(" and ")}.`,
+        `The worst field of the record, then generated ones: ${
+          grid.attributes.long_name ?? grid.variable
+        }, by ${grid.dims.join(" and ")}.`,
       ),
     ],
     rest: numbers,
-    async show(found, body, isStale) {
+    async show(found, isStale) {
       const fields = found.rows.map((row) => row.slice(0, grid.cells.length));
       fill(numbers, stormTable(found, units));
-      const shown = fields.slice(0, MAPS);
+      const shown = [worst, ...fields].slice(0, MAPS);
+      const peak = model.settings.tail === "lower" ? least : most;
       const range = [Math.min(...shown.map(least)), Math.max(...shown.map(most))];
       maps.forEach(({ node }, at) => (node.hidden = at >= shown.length));
       for (const [at, values] of shown.entries()) {
-        if (at > 0 && isStale()) return;
-        const title = `Storm ${at + 1}: peak ${brief(found.rows[at][found.columns.lastIndexOf("peak")], 3)} ${units}`;
+        if (at > 1 && isStale()) return;
+        const title = `${at ? `Storm ${at}` : "Observed"}: peak ${brief(peak(values), 3)} ${units}`
+          .trim();
         await maps[at].draw({ title, ...mapOf(grid, values, range) });
       }
     },
   };
 }
 
-const least = (values) => values.reduce((a, b) => Math.min(a, b));
-const most = (values) => values.reduce((a, b) => Math.max(a, b));
+// An observed field may have gaps.
+const least = (values) => values.reduce((low, value) => Math.min(low, value ?? low), Infinity);
+const most = (values) => values.reduce((high, value) => Math.max(high, value ?? high), -Infinity);
 
 function stormTable({ columns, rows, settings }, units) {
   const cells = rows
@@ -64,8 +70,9 @@ function stormTable({ columns, rows, settings }, units) {
     ["Storm", units ? `Peak (${units})` : "Peak", area, "Total"],
     cells,
   );
-  if (settings.reference)
+  if (settings.reference) {
     shown.append(h("p.hint", `Their size rests on a hypothesis: ${settings.reference}.`));
+  }
   return shown;
 }
 
@@ -87,10 +94,10 @@ function mapOf(grid, values, [low, high]) {
   };
   if (grid.dims.length === 1) {
     const [east, north] = [EASTWARD, NORTHWARD].map((pattern) =>
-      grid.coordinates.find(({ name, dims }) => dims.length && pattern.test(name)),
+      grid.coordinates.find(({ name, dims }) => dims.length && pattern.test(name))
     );
     const [x, y] = [east, north].map((coordinate) =>
-      grid.cells.map((cell) => coordinate?.values[cell] ?? cell),
+      grid.cells.map((cell) => coordinate?.values[cell] ?? cell)
     );
     const marker = {
       size: 10,
@@ -112,7 +119,9 @@ function mapOf(grid, values, [low, high]) {
   grid.cells.forEach((cell, at) => (z[Math.floor(cell / columns)][cell % columns] = values[at]));
   const transpose = EASTWARD.test(grid.dims[0]);
   const [up, across] = transpose ? grid.dims.toReversed() : grid.dims;
-  const hovertemplate = `<b>%{z:,.3~r}</b> ${asText(grid.attributes.units ?? "").replaceAll("%", "&#37;")}<extra></extra>`;
+  const hovertemplate = `<b>%{z:,.3~r}</b> ${
+    asText(grid.attributes.units ?? "").replaceAll("%", "&#37;")
+  }<extra></extra>`;
   const heatmap = {
     type: "heatmap",
     z,

@@ -6,7 +6,7 @@ import { field, fill, h, select } from "./dom.js";
 import { lastRows } from "./files.js";
 import { brief, percent } from "./format.js";
 import { problem, tableCard } from "./parts.js";
-import { ACCENT, MARK, MUTED, asText, axes, band, figure, line, points } from "./plot.js";
+import { ACCENT, asText, axes, band, figure, line, MARK, MUTED, points } from "./plot.js";
 
 const COLUMNS_SHOWN = 60;
 const GENERATED_SHOWN = 1000;
@@ -37,11 +37,12 @@ export function tableScenarios(page, { model, path }, change) {
   const observed = (key, read) => {
     if (!asked.dataset || asked.dataset === "-") return null;
     key = JSON.stringify([asked.dataset, key]);
-    if (!held.has(key))
+    if (!held.has(key)) {
       held.set(
         key,
         read(asked.dataset).catch((error) => (held.delete(key), Promise.reject(error))),
       );
+    }
     return held.get(key);
   };
 
@@ -75,10 +76,11 @@ export function tableScenarios(page, { model, path }, change) {
   return {
     lead: fan.node,
     rest: [h("div.pair", joint, h("div.card", histogram.node)), numbers],
-    async show({ summary }, body, isStale) {
+    async show({ summary }, isStale, body) {
       outdate();
-      const usual = await observed("columns", (dataset) =>
-        page.get(`${pathOf("datasets", dataset)}/columns`),
+      const usual = await observed(
+        "columns",
+        (dataset) => page.get(`${pathOf("datasets", dataset)}/columns`),
       );
       fill(numbers, riskTable(summary));
       await fan.draw(fanFigure(model, summary, usual));
@@ -104,7 +106,7 @@ function fanFigure(model, summary, usual) {
   const middles = seen(0.5).map((median, at) => median ?? columns[at].center);
   const place = (values) =>
     values.map((value, at) =>
-      alike || value === null ? value : (value - middles[at]) / columns[at].scale,
+      alike || value === null ? value : (value - middles[at]) / columns[at].scale
     );
   const own = (percentile) =>
     columns.map(
@@ -121,10 +123,9 @@ function fanFigure(model, summary, usual) {
   const dotted = { color: MUTED, width: 1.3, dash: "dot" };
   return {
     title: "Each column in these scenarios",
-    caption:
-      model.columns.length > COLUMNS_SHOWN
-        ? `The first ${COLUMNS_SHOWN} of ${brief(model.columns.length)} columns.`
-        : "",
+    caption: model.columns.length > COLUMNS_SHOWN
+      ? `The first ${COLUMNS_SHOWN} of ${brief(model.columns.length)} columns.`
+      : "",
     data: [
       layer(5, 95),
       layer(25, 75),
@@ -141,16 +142,16 @@ function fanFigure(model, summary, usual) {
       ),
       ...(usual
         ? [
-            line(
-              x,
-              wide(real(0.5)),
-              "Observed median",
-              { color: MUTED, width: 1.5 },
-              { hoverinfo: "skip" },
-            ),
-            line(x, wide(real(0.01)), "Observed 1 and 99%", dotted, { hoverinfo: "skip" }),
-            line(x, wide(real(0.99)), "", dotted, { showlegend: false, hoverinfo: "skip" }),
-          ]
+          line(
+            x,
+            wide(real(0.5)),
+            "Observed median",
+            { color: MUTED, width: 1.5 },
+            { hoverinfo: "skip" },
+          ),
+          line(x, wide(real(0.01)), "Observed 1 and 99%", dotted, { hoverinfo: "skip" }),
+          line(x, wide(real(0.99)), "", dotted, { showlegend: false, hoverinfo: "skip" }),
+        ]
         : []),
     ],
     layout: axes("", alike ? "" : "Standardised value", {
@@ -181,13 +182,13 @@ function scatterFigure({ columns, rows }, real, x, y) {
     data: [
       ...(real
         ? [
-            points(
-              ...thinned(real.get(x), real.get(y)),
-              "Observed",
-              { color: MUTED, size: 4, opacity: 0.5 },
-              hover,
-            ),
-          ]
+          points(
+            ...thinned(real.get(x), real.get(y)),
+            "Observed",
+            { color: MUTED, size: 4, opacity: 0.5 },
+            hover,
+          ),
+        ]
         : []),
       points(...generated, "Generated", { color: MARK, size: 4, opacity: 0.55 }, hover),
     ],

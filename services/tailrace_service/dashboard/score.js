@@ -2,7 +2,7 @@
 
 import { download, withQuery } from "./api.js";
 import { chooseModel } from "./asking.js";
-import { args, codeCard, curl, python } from "./code.js";
+import { args, codeCard, curl, opened, python } from "./code.js";
 import { field, fill, h, select } from "./dom.js";
 import { datasetsFor, dropZone } from "./files.js";
 import { brief, counted, oneIn, time } from "./format.js";
@@ -37,7 +37,10 @@ export default async function score(page) {
       const names = model.columns.map(({ name }) => name).join(", ");
       return fill(
         answer,
-        empty("Drop a file to score", `It needs the columns ${names}. It is not stored.`),
+        empty(
+          "Drop a file to score",
+          `It needs the columns ${names}. It is not stored. If it needs reading options, upload it under Train first.`,
+        ),
       );
     }
     const options = { false_alarm_rate: Number(asked.rate ?? 0.001) };
@@ -51,7 +54,6 @@ export default async function score(page) {
         headers: { "Content-Type": "text/csv", Accept: "text/csv" },
       });
     const rows = file ? `tailrace.read(${args([file.name])})` : null;
-    const opened = `model = client.model(${args([`${model.name}@${model.version}`])})`;
     fill(
       answer,
       h(
@@ -61,7 +63,9 @@ export default async function score(page) {
           headline(
             `${counted(found.anomalies, "anomaly", "anomalies")} in ${counted(found.count, "row")}`,
             `of ${file?.name ?? asked.dataset}.`,
-            `Chance alone would flag about ${brief(found.count * options.false_alarm_rate, 2)} rows that the model has not seen.`,
+            `Chance alone would flag about ${
+              brief(found.count * options.false_alarm_rate, 2)
+            } rows that the model has not seen.`,
           ),
           file && action("Download every score", status, save),
         ),
@@ -72,9 +76,11 @@ export default async function score(page) {
       codeCard({
         curl: curl("POST", address, { file: file?.name }),
         python: python(
-          opened,
+          opened(model),
           rows
-            ? `model.score(${rows}, ${args([], { ...options, explain: true })}).nlargest(25, "score")`
+            ? `model.score(${rows}, ${
+              args([], { ...options, explain: true })
+            }).nlargest(25, "score")`
             : `model.oddest(${args([asked.dataset], options)})`,
         ),
       }),

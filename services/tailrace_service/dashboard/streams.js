@@ -4,10 +4,10 @@ import { events, pathOf, pause } from "./api.js";
 import { args, codeCard, curl, python } from "./code.js";
 import { field, fill, h, input } from "./dom.js";
 import { named } from "./files.js";
-import { brief, counted, oneIn, time } from "./format.js";
+import { brief, counted, oneIn, span, time } from "./format.js";
 import { link } from "./page.js";
 import { badge, card, empty, listItem, tableCard, tiles, warnings } from "./parts.js";
-import { ACCENT, MARK, axes, figure, line, points } from "./plot.js";
+import { ACCENT, axes, figure, line, MARK, points } from "./plot.js";
 
 const STREAMS_LISTED = 100;
 const ALARMS_LISTED = 8;
@@ -60,7 +60,7 @@ export default async function streams(page) {
             found.id,
             state(found),
             labelsOf(found) || counted(found.count, "point"),
-          ),
+          )
         ),
     );
   }
@@ -82,8 +82,9 @@ export default async function streams(page) {
     const stream = await page.get(path).catch((error) => ((seen = null), Promise.reject(error)));
     all = all.map((found) => (found.id === stream.id ? stream : found));
     showList();
-    if (!code.isConnected)
+    if (!code.isConnected) {
       fill(answer, h("section.card.stack", head, chart.node), h("div.pair", alarms, levels), code);
+    }
     fill(head, summary(stream, recent));
     await chart.draw(recentFigure(stream, recent));
   });
@@ -130,10 +131,12 @@ function summary(stream, recent) {
       ["Points", brief(stream.count)],
     ]),
     stream.warming_up &&
-      h(
-        "p.notice.info",
-        `The first ${brief(settings.warm_up)} points are only learned from. Send a history to start at once.`,
-      ),
+    h(
+      "p.notice.info",
+      `The first ${
+        brief(settings.warm_up)
+      } points are only learned from. Send a history to start at once.`,
+    ),
   ];
 }
 
@@ -198,13 +201,13 @@ function alarmsCard(episodes) {
 function levelsCard({ levels, period_unit, confidence, warnings: notes }) {
   const limit = (value) => (value === null ? "unbounded" : brief(value));
   const rows = levels.map((row) => [
-    brief(row.period),
+    period_unit === "years" ? span(row.period) : counted(row.period, "point"),
     brief(row.level),
     `${limit(row.ci_lower)} to ${limit(row.ci_upper)}`,
   ]);
   const shown = tableCard(
     "Return levels",
-    [`Period (${period_unit})`, "Level", `${100 * confidence}% interval`],
+    ["Once in", "Level", `${100 * confidence}% interval`],
     rows,
   );
   if (notes.length) shown.append(warnings(notes.map(({ message }) => message)));

@@ -7,16 +7,20 @@ from typing import TYPE_CHECKING, Any, Literal
 import orjson
 from typing_extensions import TypedDict
 
+from tailrace.dependence.answer_schema import DependenceAnswer
 from tailrace.errors import InputError
 from tailrace.schema import Options
 from tailrace.tails.settings import FitSettings, LevelQuery
 from tailrace_service.formats import JSON, to_json
+from tailrace_service.inference.dependence import DependenceRequest, dependence_of
 from tailrace_service.inference.http import bodies, examples
 from tailrace_service.inference.http.hot import Call, HotRoute, Reply
 from tailrace_service.inference.levels import CachedLevelsAnswer, LevelsRequest, answer_of
-from tailrace_service.inference.threads import computing, fitting
+from tailrace_service.inference.threads import computing, decoding, fitting
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from tailrace.report.wording import Panel, Summary
 
 _CHOICES = {"all": slice(None), "first": slice(1), "rest": slice(1, None), "none": slice(0)}
@@ -67,26 +71,43 @@ class LevelsReport(Report):
     result: CachedLevelsAnswer
 
 
+class DependenceReportRequest(DependenceRequest, FigureChoice):
+    """Give `dataset`, or `rows`."""
+
+
+class DependenceReport(Report):
+    """`result` is what `/v1/dependence` answers."""
+
+    result: DependenceAnswer
+
+
 class ModelReport(Report):
     version: int
 
 
+async def _asked(
+    call: Call, schema: type[Options]
+) -> tuple[dict[str, Any], "pd.DataFrame | None", FigureChoice]:
+    """The request's other fields, its table if the body is one, and the figures that it wants."""
+    fields, table = call.query_fields(schema), None
+    if bodies.table_type(call.headers.get(b"content-type")) == JSON:
+        fields |= await decoding(len(call.body), bodies.json_object, call.body, ("values",))
+    else:
+        table = await bodies.frame(call.body, call.plane.state.reading)
+    choice = FigureChoice.checked({"figures": fields.pop("figures", "all")})
+    return fields, table, choice
+
+
 async def levels_report(call: Call) -> Reply:
     """Return levels in words, tables and figures. The body may also be a whole table."""
-    table = None
-    if bodies.table_type(call.headers.get(b"content-type")) != JSON:
-        table = await bodies.frame(call.body, call.plane.state.reading)
-    return await fitting(_levels_report, call, table)
+    return await fitting(_levels_report, call, *await _asked(call, LevelsReportRequest))
 
 
-def _levels_report(call: Call, table: Any) -> bytes:
+def _levels_report(call: Call, fields: dict[str, Any], table: Any, choice: FigureChoice) -> bytes:
+    from tailrace.report.fit_summary import summarise
     from tailrace.report.page import fit_panels
-    from tailrace.report.wording import summarise
     from tailrace.tails.fitting import fit_table
 
-    fields = call.query_fields(LevelsReportRequest)
-    fields |= {} if table is not None else bodies.json_object(call.body, ("values",))
-    choice = FigureChoice.checked({"figures": fields.pop("figures", "all")})
     if table is not None:
         request = LevelsRequest.checked(fields)
         if request.model_fields_set & {"values", "times", "dataset"}:
@@ -98,6 +119,19 @@ def _levels_report(call: Call, table: Any) -> bytes:
     result: Any = answer_of(fit, cached, query).fields
     report = _report(summarise(fit, query, result), fit_panels(fit, query), choice)
     return to_json(report | {"result": result})
+
+
+async def dependence_report(call: Call) -> Reply:
+    """Dependence in words, tables and figures. The body may also be a whole table."""
+    fields, table, choice = await _asked(call, DependenceReportRequest)
+
+    def write() -> bytes:
+        from tailrace.report.dependence import panels, summarise
+
+        result: Any = dependence_of(call.plane.state, fields, table)
+        return to_json(_report(summarise(result), panels(result), choice) | {"result": result})
+
+    return await fitting(write)
 
 
 async def model_report(call: Call, name: str) -> Reply:
@@ -139,6 +173,17 @@ ROUTES = [
         LevelsReport,
         lambda: LevelsReportRequest,
         examples.RETURN_LEVELS,
+        takes_tables=True,
+    ),
+    HotRoute(
+        "POST",
+        "/v1/dependence/report",
+        dependence_report,
+        "Dependence with its figures",
+        "dependence",
+        DependenceReport,
+        lambda: DependenceReportRequest,
+        examples.DEPENDENCE,
         takes_tables=True,
     ),
     HotRoute(

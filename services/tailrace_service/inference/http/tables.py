@@ -1,4 +1,4 @@
-"""Routes that show what is stored: a data set's columns and rows, and a stream's latest points."""
+"""Routes for looking around: columns, rows, a stream's latest points, and training methods."""
 
 import asyncio
 from functools import cache
@@ -47,7 +47,7 @@ class ColumnsAnswer(TypedDict):
 
 class RowsQuery(Options):
     last: Annotated[Count, Field(ge=1, le=100_000)] = 1000
-    """How many rows, from the end."""
+    """How many of the latest rows. They come oldest first."""
     columns: list[str] | None = None
     """By default all. The times come first in any case."""
 
@@ -138,8 +138,11 @@ async def rows(call: Call, name: str) -> Reply:
 
     def read() -> bytes:
         from tailrace.data.names import find_name
+        from tailrace.evaluate.ordering import time_order
 
-        frame = _table(call, name).tail(query.last)
+        frame = _table(call, name)
+        order = time_order(frame)
+        frame = frame.tail(query.last) if order is None else frame.iloc[order[-query.last :]]
         if query.columns:
             asked = [column for column in query.columns if column != frame.index.name]
             frame = frame[[*dict.fromkeys(find_name(column, frame.columns) for column in asked)]]
@@ -225,7 +228,7 @@ ROUTES = [
         "GET",
         "/v1/datasets/{name}/rows",
         rows,
-        "A data set's last rows",
+        "A data set's latest rows",
         "datasets",
         RowsAnswer,
         query=RowsQuery,
