@@ -5,15 +5,20 @@ main thread, which take turns.
 """
 
 import argparse
+import json
 import os
+import subprocess
 import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from tests.dashboard.browser import chromium
+from tests.dashboard.browser import CHROMIUM, FLAGS, chromium
 from tests.service.harness import Server, publish, state_at
 
 import tailrace
@@ -48,22 +53,62 @@ def returns(columns: int) -> pd.DataFrame:
     return pd.DataFrame(values, pd.bdate_range("1985", periods=10_000)).add_prefix("stock ")
 
 
-def visits(browser: Any, url: str, count: int = 1) -> list[dict[str, float]]:
+@contextmanager
+def plain_chromium() -> Iterator[Callable[..., Any]]:
+    """A function that sends one DevTools command to the tab of a new browser.
+
+    Playwright listens to a page's console, which doubles the time that plotly.js takes to start.
+    """
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
+        own = [
+            "--headless",
+            "--no-sandbox",
+            "--remote-debugging-pipe",
+            f"--user-data-dir={profile}",
+        ]
+        # Chromium reads commands from descriptor 3, and answers on 4.
+        command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 >&2', "-", CHROMIUM, *FLAGS, *own]
+        pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL, text=True, **pipes) as browser:
+            commands, answers, tab = browser.stdin, browser.stdout, {}
+            assert commands
+            assert answers
+
+            def send(method: str, **params: Any) -> Any:
+                message = {"id": 1, "method": method, "params": params} | tab
+                print(json.dumps(message), end="\0", file=commands, flush=True)
+                while True:
+                    answer = json.loads("".join(iter(lambda: answers.read(1) or "\0", "\0")))
+                    if "id" in answer:
+                        return answer["result"]
+
+            try:
+                target = send("Target.createTarget", url="about:blank")
+                tab = send("Target.attachToTarget", flatten=True, **target)
+                send("Page.enable")
+                yield send
+            finally:
+                browser.terminate()
+
+
+def visits(url: str, count: int = 1) -> list[dict[str, float]]:
     """The first has nothing in the browser's cache."""
-    with browser.new_page() as page:
-        page.add_init_script(_WATCH)
+    with plain_chromium() as send:
+        send("Page.addScriptToEvaluateOnNewDocument", source=_WATCH)
         seen = []
         for _ in range(count):
-            page.goto("about:blank")
-            page.goto(url, wait_until="commit")
-            seen.append(page.evaluate("drawn.then(() => seen)"))
-            page.wait_for_timeout(_REST_MS)
+            send("Page.navigate", url="about:blank")
+            time.sleep(_REST_MS / 1000)
+            send("Page.navigate", url=url)
+            time.sleep(2 * _REST_MS / 1000)
+            waited = {"expression": "drawn.then(() => seen)", "awaitPromise": True}
+            seen.append(send("Runtime.evaluate", returnByValue=True, **waited)["result"]["value"])
         return seen
 
 
-def slider(browser: Any, server: Server, view: str, label: str) -> list[tuple[float, float]]:
+def slider(server: Server, view: str, label: str) -> list[tuple[float, float]]:
     """Clock and CPU time for eight positions that the service has not been asked before."""
-    with browser.new_page() as page:
+    with chromium() as browser, browser.new_page() as page:
         page.goto(f"{server.url}/#/{view}")
         page.locator(".scatterlayer .trace").first.wait_for()
         control = page.get_by_label(label, exact=True).element_handle()
@@ -92,16 +137,16 @@ def main() -> None:
         for name, frame in models.items():
             if state.registry.find(name) is None:
                 publish(state, name, tailrace.train(frame, task="scenario"))
-        with Server(home, "--no-worker") as server, chromium() as browser:
+        with Server(home, "--no-worker") as server:
             client = Client(server.url)
             for name, frame in models.items():
                 client.upload(name, frame)
             for name in ("rain", "innsbruck"):
                 client.upload(name, tables()[name][1])
             views = {
-                "First visit, service just started": visits(browser, server.url),
-                "First visit": [visits(browser, server.url)[0] for _ in range(5)],
-                "Later visits": visits(browser, server.url, 6)[1:],
+                "First visit, service just started": visits(server.url),
+                "First visit": [visits(server.url)[0] for _ in range(5)],
+                "Later visits": visits(server.url, 6)[1:],
             }
             for name, found in views.items():
                 words, figure = (median(view[at] for view in found) for at in ("words", "figure"))
@@ -113,7 +158,7 @@ def main() -> None:
             for view, label in sliders.items():
                 clock, cpu = (
                     f"median {median(times):.0f} ms, worst {max(times):.0f} ms"
-                    for times in zip(*slider(browser, server, view, label), strict=True)
+                    for times in zip(*slider(server, view, label), strict=True)
                 )
                 print(f"{view}: {clock}; CPU {cpu}")
     print(f"Load average: {os.getloadavg()[0]:.1f}")

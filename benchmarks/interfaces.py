@@ -193,7 +193,9 @@ def main() -> None:
     asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         home = asked.home or Path(folder, "home")
-        models, env = stocked(home), environment(TAILRACE_HOME=str(home))
+        # An installed command starts from bytecode, which a checkout may not be allowed to keep.
+        cached = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(home / "bytecode")}
+        models, env = stocked(home), environment(TAILRACE_HOME=str(home), **cached)
 
         def command(words: list[Any]) -> Callable[[], object]:
             line = [*TAILRACE, *map(str, words)]
