@@ -14,9 +14,9 @@ def tables() -> dict[str, tuple[str, pd.DataFrame]]:
 
     innsbruck = data("crch", "RainIbk").rename(columns={"rownames": "date"})[["date", "rain"]]
     return {
+        "sea": ("waves and surges off south-west England", table("texmex", "wavesurge")),
         "air": ("winter air pollution in Leeds", table("texmex", "winter")),
         "air-summer": ("summer air pollution in Leeds", table("texmex", "summer")),
-        "sea": ("waves and surges off south-west England", table("texmex", "wavesurge")),
         "port-pirie": ("yearly highest sea levels at Port Pirie", table("texmex", "portpirie")),
         "rain": (
             "48 years of daily rain in south-west England",

@@ -146,7 +146,8 @@ export default async function train(page) {
           .filter((entry) => !upFront(entry))
           .map(option),
       ),
-      h("div.stack.pinned", status, action("Train", status, submit, "primary")),
+      action("Train", status, submit, "primary"),
+      status,
     ],
     [jobs.node, code],
   );
