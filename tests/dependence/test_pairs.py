@@ -41,13 +41,13 @@ def test_a_normal_pair_has_a_high_chi_that_fades():
     assert verdicts(found, "upper") == {"independent"}
 
 
-def test_a_strong_normal_correlation_is_not_called_dependent():
+def test_a_strong_normal_correlation_is_seldom_called_dependent():
     random = np.random.default_rng(0)
     called = [
         extremal_dependence(normal_rows(5000, 2, 0.9, random)).pair(0, 1).verdict for _ in range(60)
     ]
-    # At the band's 2.5%, more than 7 of 60 has a chance of 1e-4.
-    assert called.count("dependent") <= 7
+    # At the stated 8%, more than 13 of 60 has a chance of 2e-4.
+    assert called.count("dependent") <= 13
 
 
 def test_few_rows_give_no_verdict():

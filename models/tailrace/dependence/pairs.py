@@ -19,6 +19,8 @@ _COMMONEST = 0.5
 _FEWEST_JOINT_BLOCKS = 8
 _LASTS, _SURELY_LASTS = 0.92, 0.8
 _FADES, _SURELY_FADES = 0.88, 0.95
+# With this much of the band, 3 to 8% of strongly correlated normal pairs pass as dependent.
+_BAND_AGAINST_NORMAL = 0.7
 _NEGLIGIBLE_CHI = 0.1
 _NORMAL_CORRELATIONS = np.linspace(0.2, 0.97, 40)
 
@@ -81,8 +83,9 @@ class Ladder:
     def _verdicts(self, found: Columns, spread_out: np.ndarray, unseen: np.ndarray) -> np.ndarray:
         lasting, linked = found["lasting"], spread_out & (found["net_lower"] > 0)
         negligible = np.maximum(found["net_upper"], unseen) < _NEGLIGIBLE_CHI
-        surely = np.maximum(_SURELY_LASTS, self._lasting_if_normal(found["net"]))
-        lasts = linked & (lasting >= _LASTS) & (found["lasting_lower"] > surely)
+        lasts = linked & (lasting >= _LASTS) & (found["lasting_lower"] > _SURELY_LASTS)
+        doubt = _BAND_AGAINST_NORMAL * (lasting - found["lasting_lower"])
+        lasts &= ~(lasting - doubt <= self._lasting_if_normal(found["net"]))
         fades = linked & (lasting <= _FADES) & (found["lasting_upper"] < _SURELY_FADES)
         return np.select(
             [lasts, fades | negligible], ["dependent", "independent"], "too little data"
