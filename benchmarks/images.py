@@ -1,7 +1,8 @@
 """Run each image's install and start commands in a clean environment, without Docker.
 
 The commands are read from the Dockerfiles. Paths move into a temporary folder and the address to
-loopback. The installed tree must come out unchanged, as on a read-only root.
+loopback. The installed tree must come out unchanged, as on a read-only root. Started as root, it
+runs the commands as the images' own user.
 """
 
 import argparse
@@ -22,13 +23,14 @@ from tests.service.harness import Redis, free_ports, until
 
 ROOT = Path(__file__).parents[1]
 KEY = "a key for this run only"
+USER = {"user": 10001, "group": 10001, "extra_groups": []} if os.geteuid() == 0 else {}
 
 
-def install(image: str, folder: Path, extras: str) -> tuple[list[str], dict[str, str]]:
+def install(image: str, folder: Path, extras: str, python: str) -> tuple[list[str], dict[str, str]]:
     """The image's start command and its variables."""
     text = (ROOT / f"deploy/{image}.Dockerfile").read_text()
     text = text.replace("${EXTRAS}", extras).replace("/source", str(ROOT))
-    subprocess.check_call([sys.executable, "-m", "venv", folder / image])
+    subprocess.check_call([python, "-m", "venv", folder / image])
     program, *words = shlex.split(re.findall(r"^RUN (pip .*)", text, re.M)[0])
     started = time.monotonic()
     subprocess.check_call([folder / image / "bin" / program, *words, "--quiet"])
@@ -66,11 +68,16 @@ def exercise(client: httpx.Client) -> None:
     client.get("/").raise_for_status()
 
 
-def main(extras: str) -> None:
+def main(extras: str, python: str) -> None:
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         folder, (port, grpc_port) = Path(scratch), free_ports(2)
-        (folder / "tmp").mkdir()
-        images = {image: install(image, folder, extras) for image in ("inference", "worker")}
+        folder.chmod(0o755)
+        for writable in (folder / "tmp", folder / "data"):
+            writable.mkdir()
+            os.chown(writable, USER.get("user", -1), -1)
+        images = {
+            image: install(image, folder, extras, python) for image in ("inference", "worker")
+        }
         before = {image: files_in(folder / image) for image in images}
         settings = {
             "PATH": os.defpath,
@@ -81,7 +88,7 @@ def main(extras: str) -> None:
             "TAILRACE_REDIS_URL": stack.enter_context(Redis(folder)).url,
         }
         for command, variables in images.values():
-            process = subprocess.Popen(command, env=variables | settings, cwd="/")
+            process = subprocess.Popen(command, env=variables | settings, cwd="/", **USER)
             stack.enter_context(process)
             stack.callback(process.terminate)
         headers = {"Authorization": f"Bearer {KEY}"}
@@ -95,4 +102,5 @@ def main(extras: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--extras", default="s3", help="s3,gpu for the CUDA image")
-    main(parser.parse_args().extras)
+    parser.add_argument("--python", default=sys.executable, help="one that any user may run")
+    main(**vars(parser.parse_args()))
