@@ -2,8 +2,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
+SCRIPTS := services/tailrace_service/dashboard/*.js
 
 export ORT_DISABLE_TELEMETRY := 1
+export DENO_NO_UPDATE_CHECK := 1
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
 .PHONY: demo test lint tools test-gpu bench
@@ -11,13 +13,17 @@ export PATH := $(PATH):$(CURDIR)/.tools/bin
 demo: .venv/demo.installed
 	$(BIN)/tailrace demo $(ARGS)
 
-# One process more than cores, since the service's tests often wait.
+# Tests start hundreds of processes, so the source is compiled once. They run in one process more
+# than there are cores, since they often wait.
 test: lint tools
+	$(BIN)/python -m compileall -q models services
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/deno lint $(SCRIPTS)
+	$(BIN)/deno fmt --check --line-width 100 $(SCRIPTS)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
