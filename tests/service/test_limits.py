@@ -6,6 +6,7 @@ import io
 import socket
 from collections import Counter
 from contextlib import ExitStack, suppress
+from time import perf_counter
 
 import grpc
 import httpx
@@ -159,7 +160,6 @@ def test_overload_is_shed_and_probes_answer(stocked):
 def test_only_a_crowd_that_keeps_coming_is_refused(monkeypatch, others, seconds, outcome):
     gate, clock = pressure.Pressure(), [100.0]
     monkeypatch.setattr(pressure, "perf_counter", lambda: clock[0])
-    gate.enter(0, others)
 
     async def answer():
         return "served at once" if clock[0] < 100 + seconds else "served afterwards"
@@ -170,14 +170,17 @@ def test_only_a_crowd_that_keeps_coming_is_refused(monkeypatch, others, seconds,
         return "refused"
 
     async def run():
-        late = []
+        late, crowd_leaves = [], asyncio.Event()
+        crowd = [asyncio.create_task(gate.serve(0, 100, crowd_leaves.wait)) for _ in range(others)]
+        await asyncio.sleep(0)
         for clock[0] in np.arange(100, 100 + seconds, 0.05):
             late.append(asyncio.create_task(ask(0.5)))
             await asyncio.sleep(0)
             assert await ask(0.001) == "served at once"
         clock[0] += 0.2
         assert set(await asyncio.gather(*late)) == {outcome}
-        gate.leave(0, others)
+        crowd_leaves.set()
+        await asyncio.gather(*crowd)
         clock[0] += 10
         assert await ask(0.5) != "refused"
         assert await ask(limits.WAIT_SECONDS + 1) == "refused"
@@ -200,5 +203,11 @@ def test_a_burst_is_served_whole(server):
 
 
 def test_bodies_in_the_server_at_once_are_limited():
+    gate = pressure.Pressure()
+    gate.count_arriving(limits.BODY_BYTES_AT_ONCE)
     with pytest.raises(UnavailableError):
-        pressure.Pressure().enter(limits.BODY_BYTES_AT_ONCE + 1)
+        gate.count_arriving(1)
+    with pytest.raises(UnavailableError):
+        asyncio.run(gate.serve(1, perf_counter(), asyncio.sleep, 0))
+    gate.count_arriving(-1)
+    assert asyncio.run(gate.serve(1, perf_counter(), asyncio.sleep, 0, "served")) == "served"

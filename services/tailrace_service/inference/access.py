@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping
 from functools import lru_cache
-from hashlib import sha256
 from hmac import compare_digest
 from time import monotonic
 from urllib.parse import urlsplit
@@ -48,11 +47,12 @@ class Access:
         """Require a key with `scope`, unless that is None."""
         if not self.needs_key:
             self._keep_pages_out(headers)
-        if scope is None or not self.needs_key:
+            return None
+        if scope is None:
             return None
         scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
-        # Found by its hash, so the time taken tells nothing of any key, however many there are.
-        found = self._keys.get(sha256(given := given.strip()).digest())
+        # Found by its salted hash, so the time taken tells nothing of any key, however many.
+        found = self._keys.get(hash(given := given.strip()))
         if not (found and compare_digest(given, found.secret) and scheme.lower() == b"bearer"):
             raise UnauthenticatedError("send the API key as `Authorization: Bearer KEY`")
         if scope not in found.scopes:
@@ -76,7 +76,7 @@ class Access:
         return True
 
     def _take(self, keys: list[Key]) -> None:
-        self._keys = {sha256(key.secret).digest(): key for key in self._fixed + keys}
+        self._keys = {hash(key.secret): key for key in self._fixed + keys}
 
     def _read(self) -> bytes | None:
         try:

@@ -39,28 +39,25 @@ class Pressure:
         self, size: int, arrived: float, answer: Callable[..., Awaitable[T]], *arguments: Any
     ) -> T:
         """Answer a request whose body has `size` bytes, now or once a burst has passed."""
-        self.enter(size)
+        self._requests += 1
+        self._bytes += size
         try:
-            self.check(arrived)
+            if self._requests > limits.REQUESTS_AT_ONCE or self._bytes > limits.BODY_BYTES_AT_ONCE:
+                raise UnavailableError(_BUSY)
+            if perf_counter() - arrived >= _MOMENT_SECONDS:
+                self.check(arrived)
             return await answer(*arguments)
         except _SetAsideError:
             return await self._serve_later(arrived, answer, arguments)
         finally:
-            self.leave(size)
+            self._requests -= 1
+            self._bytes -= size
 
-    def enter(self, size: int, requests: int = 1) -> None:
-        """Count a request and the bytes of its body, until `leave`."""
-        if (
-            self._requests + requests > limits.REQUESTS_AT_ONCE
-            or self._bytes + size > limits.BODY_BYTES_AT_ONCE
-        ):
+    def count_arriving(self, size: int) -> None:
+        """Count bytes of a body that is still coming. A negative size takes them off again."""
+        if size > 0 and self._bytes + size > limits.BODY_BYTES_AT_ONCE:
             raise UnavailableError(_BUSY)
-        self._requests += requests
         self._bytes += size
-
-    def leave(self, size: int, requests: int = 1) -> None:
-        self._requests -= requests
-        self._bytes -= size
 
     def check(self, queued: float) -> None:
         """Call this, from any thread, on taking up work that has waited since `queued`."""

@@ -1,7 +1,7 @@
 """Request bodies: JSON, with large lists of numbers parsed straight into arrays, CSV and Arrow."""
 
 import threading
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import getitem
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +34,7 @@ _local = threading.local()
 Path = tuple[str | int, ...]
 
 
+@lru_cache(maxsize=16)
 def table_type(header: bytes | None) -> str:
     """Which of CSV, Arrow, NetCDF and JSON a Content-Type or Accept header asks for."""
     if header is None or b"json" in header:

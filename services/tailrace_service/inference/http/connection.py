@@ -53,6 +53,12 @@ class Connection(HttpToolsProtocol):
     _head_bytes: int | None = 0
     """What came while a request's head was incomplete; None while its body is coming."""
 
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        self._sent: dict[bytes, bytes] = {}
+        """The headers as they came. The parser fills it without a call into Python."""
+        self.on_header = self._sent.__setitem__  # type: ignore[method-assign, assignment]
+        super().__init__(*arguments, **named)
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._idle_timer = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
@@ -74,8 +80,13 @@ class Connection(HttpToolsProtocol):
             )
             self.transport.close()
 
+    def on_message_begin(self) -> None:
+        self.url = b""
+        self._sent.clear()
+
     def on_headers_complete(self) -> None:
-        parser, headers, self._head_bytes = self.parser, dict(self.headers), None
+        parser, self._head_bytes = self.parser, None
+        headers = {name.lower(): value.rstrip() for name, value in self._sent.items()}
         target = _target(self.app, parser.get_method(), self.url) if len(self.url) < 512 else None
         if (
             target is None
@@ -86,13 +97,21 @@ class Connection(HttpToolsProtocol):
             or not parser.should_keep_alive()
             or parser.get_http_version() != "1.1"
         ):
-            return super().on_headers_complete()
+            return self._hand_over(headers)
         try:
             self.app.plane.access.admit(headers, target[0].scope)
         except RefusalError:
-            return super().on_headers_complete()
+            return self._hand_over(headers)
         self.cycle = self._arriving = _Exchange(target, headers)
         return None
+
+    def _hand_over(self, headers: dict[bytes, bytes]) -> None:
+        url = self.url
+        super().on_message_begin()
+        self.url = url
+        for header in headers.items():
+            super().on_header(*header)
+        super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         if self._arriving is None:

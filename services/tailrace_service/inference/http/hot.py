@@ -142,8 +142,8 @@ async def read_body(receive: Receive, declared: bytes | None) -> bytes:
     parts = []
     try:
         async for part in body_parts(receive, declared, limits.BODY_BYTES):
-            PRESSURE.enter(len(part), requests=0)
+            PRESSURE.count_arriving(len(part))
             parts.append(part)
         return b"".join(parts)
     finally:
-        PRESSURE.leave(sum(map(len, parts)), requests=0)
+        PRESSURE.count_arriving(-sum(map(len, parts)))

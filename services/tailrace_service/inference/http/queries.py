@@ -70,12 +70,14 @@ async def answer_rows(operation: RowOperation, call: Call, name: str) -> Reply:
         )
     columns = await served.ask(operation, options, table)
     about = operation.about(served.model, served.version, options)
+    if wanted == JSON and len(table) == 1:
+        return to_json(columns | about)
     width = operation.width(served.model, options)
     if wanted != JSON:
         count = len(table) // max(TABLE_ROWS, 4 * PIECE_VALUES // width) + 1
         blocks = zip(*(np.array_split(values, count) for values in columns.values()), strict=True)
         content = table_pieces(wanted, headings(served.model, options, columns), blocks, about)
-    elif len(table) == 1 or len(table) * width <= 4 * PIECE_VALUES:
+    elif len(table) * width <= 4 * PIECE_VALUES:
         return to_json(columns | about)
     else:
         content = json_pieces(about, {field: [values] for field, values in columns.items()})
