@@ -226,5 +226,6 @@ def test_a_private_authority_is_trusted_only_when_named(tmp_path, monkeypatch):
             assert trusting.models() == []
         with pytest.raises(errors.UnavailableError, match="TAILRACE_CA_FILE"):
             Client(server.url).models()
+        server.http.close()  # A server that stops waits for an idle TLS connection to close.
     with pytest.raises(tailrace.InputError, match="absent"):
         Client(server.url, ca_file=tmp_path / "absent.pem")

@@ -111,7 +111,8 @@ def test_a_terminal_gets_a_table_to_read(server, models, tables, tmp_path):
 
     head, mean, *_ = on_a_terminal("sample", "air-scenarios", "--summary", "--seed", 1, *home)
     assert head == ["severity", *rows]
-    assert mean[2:] == [f"{value:.4g}" for value in models["air-scenarios"].sample(1000, 1).mean()]
+    assert_allclose([*map(float, mean[2:])], models["air-scenarios"].sample(1000, 1).mean(), 1e-3)
+    assert max(map(len, mean)) <= 5
 
 
 def test_an_output_that_is_a_pipe_is_written_to_and_not_replaced(server, tmp_path):
