@@ -29,6 +29,9 @@ def serve(settings: ServerSettings, listener: socket.socket, on_ready: Callable[
     # The loop gives up the interpreter's lock at every system call. While a thread computes, it
     # waits this long each time to get it back; the default is 5 ms.
     sys.setswitchinterval(0.0002)
+    # glibc keeps freed memory up to twice the largest block that it has unmapped. Without this, it
+    # may return and fault in again every bulk request's buffers, for a quarter of their cost.
+    bytes(4 * 2**20)
     uvloop.run(_Server(settings, on_ready).serve([listener]))
 
 
