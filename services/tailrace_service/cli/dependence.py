@@ -29,8 +29,6 @@ def dependence(
 ) -> None:
     """Which columns are extreme together, and whether that lasts further out."""
     from tailrace.data.reader import read
-    from tailrace.dependence.analysis import extremal_dependence
-    from tailrace.dependence.table import as_coordinates
     from tailrace.report.dependence import dependence_html, summarise
 
     if report:
@@ -38,11 +36,15 @@ def dependence(
             check_destination(report, source)
     given = options.model_dump(exclude_unset=True)
     if coordinates:
+        from tailrace.dependence.table import as_coordinates
+
         given["coordinates"] = as_coordinates(read(coordinates))
     data = read_file(file, reading)
     if client := remote.client():
         answer = cast(DependenceAnswer, client.extremal_dependence(data, **given).answer)
     else:
+        from tailrace.dependence.analysis import extremal_dependence
+
         answer = extremal_dependence(data, **given).answer()
     if report:
         write_page(report, dependence_html(answer, None if file == "-" else Path(file).name))
