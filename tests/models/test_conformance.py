@@ -52,6 +52,8 @@ def test_the_graph_is_portable(case):
     onnx.checker.check_model(graph, full_check=True)
     assert [(entry.domain, entry.version) for entry in graph.opset_import] == [("", OPSET)]
     assert nodes_without_kernel(case.model.graph) == []
+    # On a real GPU, WebGPU's kernel gives infinity where the software driver does not.
+    assert "ReduceLogSumExp" not in {node.op_type for node in graph.graph.node}
     assert not any(node.metadata_props or node.doc_string for node in graph.graph.node)
 
 

@@ -54,13 +54,13 @@ def test_every_operator_in_use_agrees_with_the_cpu_on_webgpu(conformance_models,
         richest = max(untried, key=lambda name: len(untried[name]))
         conformance_models[richest].save(tmp_path / richest)
         untried = {name: operators - untried[richest] for name, operators in untried.items()}
-    checking = ["-m", "benchmarks.gpu", "--device", "webgpu", "--rows", "--models"]
+    checking = ["-m", "benchmarks.gpu", "--device", "webgpu", "--models"]
     shown = on_software_gpu(*checking, *tmp_path.iterdir())
     assert shown.count("differs from the CPU by") == len([*tmp_path.iterdir()]) > 1
 
 
 @needs_software_driver
-def test_auto_uses_a_gpu_only_for_the_batches_that_it_runs_faster(conformance_models, tmp_path):
+def test_auto_uses_a_gpu_only_where_it_is_faster_and_right(conformance_models, tmp_path):
     """The software GPU really loses. A clock by which it wins from 128 rows tests the rest."""
     conformance_models["quantile-eqrn"].save(tmp_path)
     script = """
@@ -71,16 +71,22 @@ print(runtime.usable_gpu(), tailrace.load(sys.argv[1]).runtime.device)
 def clock(run, batch):
     return 100 if run.__name__ == "_run_bound" else len(batch)
 
-runtime._best_time = clock
+runtime._best_time, runtime._PIECES_AT_ONCE = clock, 1
 model, cpu = tailrace.load(sys.argv[1]), tailrace.load(sys.argv[1], "cpu")
 print(model.runtime.device, model.runtime.device_from_rows)
 rows = np.random.default_rng(0).normal(size=(128, 2))
 for part in (rows[:127], rows):
     found, expected = model.quantiles(part, 0.99), cpu.quantiles(part, 0.99)
     print(np.array_equal(found, expected), np.allclose(found, expected, rtol=1e-3, atol=1e-3))
+
+run = runtime.Runtime._run_bound
+def _run_bound(self, batch):
+    return run(self, batch * (abs(batch) < 100))
+runtime.Runtime._run_bound = _run_bound
+print(tailrace.load(sys.argv[1]).runtime.device)
 """
     shown = on_software_gpu("-c", script, tmp_path).splitlines()
-    assert shown == ["webgpu cpu", "webgpu 128", "True True", "False True"]
+    assert shown == ["webgpu cpu", "webgpu 128", "True True", "False True", "cpu"]
 
 
 @pytest.mark.parametrize(

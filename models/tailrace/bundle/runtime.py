@@ -12,12 +12,16 @@ from typing import Any
 import numpy as np
 from onnxruntime.datasets import get_example
 
+from tailrace.bundle.agreement import are_small, row_errors
 from tailrace.bundle.devices import open_session, operators_on_cpu
 from tailrace.bundle.pieces import Arrays, in_pieces
 from tailrace.errors import InputError
 
 # A GPU must win by more than the noise of a few timings.
 _GPU_MARGIN = 0.8
+# A model's pieces are cut to fit a processor's cache, and would leave a GPU idle.
+_PIECES_AT_ONCE = 16
+_PROBED_ROWS = 256
 # All WebGPU sessions share one command queue, and a GPU runs one batch at a time anyway.
 _GPU_TURN = threading.Lock()
 
@@ -45,18 +49,30 @@ class Runtime:
         """Where the largest batches run."""
         self.device_from_rows = 1
         """Smaller batches than this run on the CPU."""
-        self.rows_per_run = rows_per_run
+        self._cpu_rows = rows_per_run
         self._small = self._large = open_session(graph, self.device)
         (given,) = self._small.get_inputs()
         self._input, self._row_shape = given.name, given.shape[1:]
         self._outputs = [output.name for output in self._small.get_outputs()]
         if device == "auto" and (gpu := usable_gpu()):
-            with suppress(InputError):
+            with suppress(Exception):  # Whatever a GPU fails at, the CPU can do.
                 self._use_where_faster(graph, gpu)
+            if self.device == "cpu":
+                self._large = self._small
+
+    @property
+    def rows_per_run(self) -> int:
+        return self._cpu_rows * (1 if self.device == "cpu" else _PIECES_AT_ONCE)
 
     def run(self, batch: np.ndarray) -> Arrays:
-        on_gpu = self.device != "cpu" and len(batch) >= self.device_from_rows
-        return in_pieces(self._run_bound if on_gpu else self._run_plain, batch, self.rows_per_run)
+        if self.device != "cpu" and len(batch) >= self.device_from_rows:
+            return in_pieces(self._run_bound, batch, self.rows_per_run)
+        return in_pieces(self._run_plain, batch, self._cpu_rows)
+
+    def probes(self, rows: int = _PROBED_ROWS) -> np.ndarray:
+        """Inputs from ordinary to far out, where devices part ways if they do at all."""
+        reach = np.geomspace(1, 2 if self._input == "noise" else 1000, rows, dtype=np.float32)
+        return (self._noise(rows).T * reach).T.copy()
 
     def seconds(self, rows: int) -> float:
         """The measured time of a warm run of so many rows."""
@@ -83,16 +99,26 @@ class Runtime:
             return dict(zip(self._outputs, binding.copy_outputs_to_cpu(), strict=True))
 
     def _use_where_faster(self, graph: bytes, gpu: str) -> None:
-        self._large, rows, from_rows = open_session(graph, gpu), self.rows_per_run, None
-        while rows:
-            batch = self._noise(rows)
-            if _best_time(self._run_bound, batch) > _GPU_MARGIN * _best_time(self.run, batch):
-                break
+        self._large, from_rows = open_session(graph, gpu), None
+        rows = most = self._cpu_rows * _PIECES_AT_ONCE
+        # A GPU that takes too long for one piece is spared the time of many.
+        if not self._gpu_wins(self._cpu_rows, against=most):
+            return
+        while rows and self._gpu_wins(rows, against=rows):
             from_rows, rows = rows, rows // 4
-        if from_rows is None:
-            self._large = self._small
-        else:
+        if from_rows is not None and self._agrees(self.probes(most)):
             self.device, self.device_from_rows = gpu, from_rows
+
+    def _gpu_wins(self, rows: int, against: int) -> bool:
+        piece = min(against, self._cpu_rows)
+        on_cpu = self.seconds(piece) * against / piece
+        return _best_time(self._run_bound, self._noise(rows)) <= _GPU_MARGIN * on_cpu
+
+    def _agrees(self, batch: np.ndarray) -> bool:
+        """Drivers differ at the ends of float32, and in how much they take at once."""
+        some = slice(None, None, math.ceil(len(batch) / _PROBED_ROWS))
+        found, expected = self._run_bound(batch), self.run(batch[some].copy())
+        return all(are_small(row_errors(found[name][some], expected[name])) for name in expected)
 
     def _noise(self, rows: int) -> np.ndarray:
         return np.random.default_rng(0).standard_normal([rows, *self._row_shape], dtype=np.float32)

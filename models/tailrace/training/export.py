@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
+from tailrace.bundle.agreement import are_small, row_errors
 from tailrace.bundle.encoder import FARTHEST
 from tailrace.bundle.manifest import Axis, Tensor
 from tailrace.bundle.pieces import Arrays
@@ -18,9 +19,6 @@ from tailrace.training.run import Run, Trained
 
 # Every operator used has a CUDA kernel at this opset.
 OPSET = 20
-_TOLERANCE = 2e-3
-# A near-tie, such as between two neighbours, may round either way on a few rows.
-_SHARE_THAT_MUST_AGREE = 0.98
 
 # The exporter traces through process-wide state.
 _ONE_AT_A_TIME = threading.Lock()
@@ -35,7 +33,7 @@ class TorchRuntime(Runtime):
 
     def __init__(self, trained: Trained) -> None:
         self._module = trained.module.cpu().eval().requires_grad_(False)
-        self.device, self.rows_per_run = "cpu", trained.rows_per_run
+        self.device, self._cpu_rows = "cpu", trained.rows_per_run
         self._outputs = list(trained.outputs)
 
     def _run_plain(self, batch: np.ndarray) -> Arrays:
@@ -86,9 +84,7 @@ def compare(runtime: Runtime, input_name: str, batch: np.ndarray, expected: Arra
         found = results[name]
         if found.shape != expected[name].shape:
             raise ExportError(f"the graph's {name} has shape {found.shape}, unlike torch's")
-        error = np.abs(found - expected[name]) / (1 + np.abs(expected[name]))
-        by_row = error.reshape(len(error), -1).max(axis=1)
-        if not np.quantile(by_row, _SHARE_THAT_MUST_AGREE) <= _TOLERANCE:
+        if not are_small(by_row := row_errors(found, expected[name])):
             raise ExportError(f"the graph's {name} differs from torch's by {by_row.max():.2g}")
         largest = max(largest, float(by_row.max()))
     # Rows may hold any value that the encoder lets through; noise is never far past 6.

@@ -13,6 +13,7 @@ from tailrace.bundle.detector import UNKNOWN
 from tailrace.training.anomaly.extremes import Extremes
 from tailrace.training.anomaly.methods import DamexOptions
 from tailrace.training.anomaly.scorer import Sample, Scorer
+from tailrace.training.layers.networks import log_sum_exp
 from tailrace.training.run import Run
 
 BULK = "bulk"
@@ -47,7 +48,7 @@ class Faces(nn.Module):
         face = (sizes > self.large).float()
         shared = face @ self.faces
         likeness = shared / (face.sum(dim=1, keepdim=True) + self.widths - shared)
-        rarity = -(self.log_masses + _SHARPNESS * likeness).logsumexp(dim=1, keepdim=True)
+        rarity = -log_sum_exp(self.log_masses + _SHARPNESS * likeness, 1)
         any_large = face.amax(dim=1, keepdim=True)
         affinity = [1 - any_large, _LEAST_LIKENESS * any_large]
         affinity += [likeness[:, : self.groups]] * (self.groups > 0)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from tailrace.training.anomaly.methods import GmmOptions
 from tailrace.training.anomaly.scorer import Sample, Scorer
+from tailrace.training.layers.networks import log_sum_exp
 from tailrace.training.run import Run
 
 _MOST_ROWS = 10_000
@@ -35,7 +36,7 @@ class MixtureDistance(nn.Module):
         pulls = offsets @ self.precisions
         densities = self.peaks - (offsets * pulls).sum(dim=2, keepdim=True) / 2
         blame = (densities.softmax(dim=0) * offsets * pulls.abs()).sum(dim=0)
-        return ((-densities.logsumexp(dim=0)).relu() + 1).log(), blame
+        return ((-log_sum_exp(densities, 0)[0]).relu() + 1).log(), blame
 
 
 def _log_peaks(mixture: GaussianMixture) -> np.ndarray:

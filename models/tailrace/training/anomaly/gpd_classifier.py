@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from tailrace.training.anomaly.methods import GpdClassifierOptions
 from tailrace.training.anomaly.neighbours import Neighbours, mean_blame
 from tailrace.training.anomaly.scorer import Sample, Scorer
-from tailrace.training.layers.networks import dense
+from tailrace.training.layers.networks import dense, log_sum_exp
 from tailrace.training.run import Run
 
 _ROWS_PROBED = 1024
@@ -46,7 +46,7 @@ class DistanceTail(nn.Module):
         offsets, distances = self.neighbours(rows)
         levels = self.level(self.statistics(distances))
         # A soft maximum, so that the radius still counts once the shape has stopped rising.
-        return (3 * levels).logsumexp(dim=1, keepdim=True), mean_blame(offsets)
+        return log_sum_exp(3 * levels, 1), mean_blame(offsets)
 
 
 def fit(sample: Sample, options: GpdClassifierOptions, run: Run) -> Scorer:

@@ -56,6 +56,12 @@ def perceptron(
     return nn.Sequential(*hidden, zero_layer(sizes[-2], sizes[-1], run))
 
 
+def log_sum_exp(values: Tensor, dim: int) -> Tensor:
+    """It keeps the axis. WebGPU's own operator subtracts no maximum, and so overflows."""
+    largest = values.amax(dim, keepdim=True)
+    return largest + (values - largest).exp().sum(dim, keepdim=True).log()
+
+
 def in_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, size: int = 4096) -> Tensor:
     """`function` of many rows, without gradients and in bounded memory."""
     with torch.no_grad():
