@@ -21,6 +21,7 @@ from tailrace_service.inference import metrics
 from tailrace_service.inference.pressure import PRESSURE
 from tailrace_service.inference.threads import computed, computing, finishing, fitting
 from tailrace_service.operations import (
+    FORECAST,
     SCORE,
     Columns,
     RowOperation,
@@ -62,8 +63,8 @@ class Served:
         """An estimate: the graph's bytes, the runtime's copy, and its weights packed for speed."""
         self.last_used = monotonic()
         model.warm()
-        seconds_per_row = model.runtime.seconds(_TIMED_ROWS) / _TIMED_ROWS
-        self._loop_rows = max(1, int(_LOOP_SECONDS / seconds_per_row))
+        self._loop_rows = 1
+        self._note_speed(_TIMED_ROWS, model.runtime.seconds(_TIMED_ROWS))
         # By the identity of the options, which `checked_options` keeps for a repeated question.
         self._batches: dict[int, _Batch] = {}
         self._count_run = metrics.RUNS.labels(name).inc
@@ -87,7 +88,7 @@ class Served:
             if len(table) > batch.room:
                 limits.require_at_most(width * len(table), limits.ANSWER_VALUES, "an answer's size")
                 piece = len(table) if whole else max(1, _PIECE_VALUES // width)
-                return computing(in_pieces, partial(self._run, batch), table, piece)
+                return computing(in_pieces, partial(self._run_timed, batch), table, piece)
             if not whole:
                 self._batches[id(options)] = batch
             asyncio.get_running_loop().call_soon(self._gather, batch, 1, 0)
@@ -179,6 +180,17 @@ class Served:
             if not answer.cancelled():
                 answer.set_result({name: values[start:end] for name, values in named})
             start = end
+
+    def _run_timed(self, batch: _Batch, table: np.ndarray) -> Columns:
+        started = perf_counter()
+        columns = self._run(batch, table)
+        if batch.operation is not FORECAST:  # Which runs one row, however long its history.
+            self._note_speed(len(table), perf_counter() - started)
+        return columns
+
+    def _note_speed(self, rows: int, seconds: float) -> None:
+        """The best seen counts, since a model may have been loaded on a busy machine."""
+        self._loop_rows = max(self._loop_rows, int(rows * _LOOP_SECONDS / seconds))
 
     def _run(self, batch: _Batch, table: np.ndarray) -> Columns:
         self._count_run()
