@@ -34,9 +34,9 @@ def briefly_trained() -> Iterator[tuple[str, Any]]:
             yield f"{method.task} {method.name}, trained on {name}", model
 
 
-def agrees(name: str, model: Any, device: str) -> bool:
+def agrees(name: str, model: Any, device: str, rows: int) -> bool:
     cpu, gpu = on("cpu", model), on(device, model)
-    batch = cpu.probes()
+    batch = cpu.probes(rows)
     try:
         difference = compare(gpu, model.manifest.inputs[0].name, batch, cpu.run(batch))
     except ExportError as error:
@@ -81,13 +81,16 @@ def main() -> None:
     parser.add_argument("study", nargs="?", choices=["parity", "speed"], default="parity")
     parser.add_argument("--device", choices=["cuda", "webgpu"], help="by default the first found")
     parser.add_argument("--models", nargs="*", type=Path, help="saved models, instead of training")
+    parser.add_argument("--rows", type=int, default=256, help="how many to compare")
     options = parser.parse_args()
     device = options.device or usable_gpu() or sys.exit("No GPU can be used, by CUDA or by WebGPU.")
     check_device(device)
     if options.study == "speed":
         return speed(device)
     saved = [(folder.name, tailrace.load(folder, "cpu")) for folder in options.models or ()]
-    verdicts = [agrees(name, model, device) for name, model in saved or briefly_trained()]
+    verdicts = [
+        agrees(name, model, device, options.rows) for name, model in saved or briefly_trained()
+    ]
     sys.exit(0 if all(verdicts) else f"{verdicts.count(False)} models differ from the CPU.")
 
 

@@ -54,7 +54,7 @@ def test_every_operator_in_use_agrees_with_the_cpu_on_webgpu(conformance_models,
         richest = max(untried, key=lambda name: len(untried[name]))
         conformance_models[richest].save(tmp_path / richest)
         untried = {name: operators - untried[richest] for name, operators in untried.items()}
-    checking = ["-m", "benchmarks.gpu", "--device", "webgpu", "--models"]
+    checking = ["-m", "benchmarks.gpu", "--device", "webgpu", "--rows", "64", "--models"]
     shown = on_software_gpu(*checking, *tmp_path.iterdir())
     assert shown.count("differs from the CPU by") == len([*tmp_path.iterdir()]) > 1
 
@@ -62,7 +62,10 @@ def test_every_operator_in_use_agrees_with_the_cpu_on_webgpu(conformance_models,
 @needs_software_driver
 def test_auto_uses_a_gpu_only_where_it_is_faster_and_right(conformance_models, tmp_path):
     """The software GPU really loses. A clock by which it wins from 128 rows tests the rest."""
-    conformance_models["quantile-eqrn"].save(tmp_path)
+    model = conformance_models["quantile-eqrn"]
+    model.save(tmp_path)
+    in_short_pieces = model.manifest.model_copy(update={"rows_per_run": 128})
+    (tmp_path / "manifest.json").write_bytes(in_short_pieces.to_json())
     script = """
 import sys, numpy as np, tailrace
 from tailrace.bundle import runtime

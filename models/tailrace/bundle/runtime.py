@@ -69,7 +69,7 @@ class Runtime:
             return in_pieces(self._run_bound, batch, self.rows_per_run)
         return in_pieces(self._run_plain, batch, self._cpu_rows)
 
-    def probes(self, rows: int = _PROBED_ROWS) -> np.ndarray:
+    def probes(self, rows: int) -> np.ndarray:
         """Inputs from ordinary to far out, where devices part ways if they do at all."""
         reach = np.geomspace(1, 2 if self._input == "noise" else 1000, rows, dtype=np.float32)
         return (self._noise(rows).T * reach).T.copy()
