@@ -13,9 +13,13 @@ _FEWEST_VALUES = 100
 _RANDOM_WALK = 40
 
 
-def note_wandering(columns: Iterable[tuple[Any, np.ndarray]]) -> list[Notice]:
-    """A notice if any of these named series, each in time order, wanders as a price does."""
-    if not (found := [name for name, values in columns if _wanders(values[~np.isnan(values)])]):
+def wandering(columns: Iterable[tuple[Any, np.ndarray]]) -> list[Any]:
+    """The names of those series, each in time order, that wander as a price does."""
+    return [name for name, values in columns if _wanders(values[~np.isnan(values)])]
+
+
+def note_wandering(found: list[Any]) -> list[Notice]:
+    if not found:
         return []
     message = (
         f"The values of {listed(found)} wander like prices or totals, so their extremes are one "

@@ -10,7 +10,7 @@ from tailrace.data import names
 from tailrace.data.fields import axis_of, place_columns
 from tailrace.data.frames import as_frame, column_values, refuse_interleaved, with_times
 from tailrace.data.notes import listed, notes_of, refuse_damaged
-from tailrace.data.wandering import note_wandering
+from tailrace.data.wandering import note_wandering, wandering
 from tailrace.dependence.settings import MOST_COLUMNS
 from tailrace.errors import InputError, Notice
 
@@ -58,7 +58,7 @@ def read_table(data: Any, wanted: list[str] | None) -> Table:
     for values, label in zip(series, labels, strict=True):
         values[:] = column_values(frame[label])
     series = _ordered(series, frame.index)
-    notices += note_wandering(zip(labels, series, strict=True))
+    notices += note_wandering(wandering(zip(labels, series, strict=True)))
     return Table(labels, series, [*notes_of(frame).about(*labels), *notices])
 
 

@@ -14,7 +14,7 @@ from tailrace.bundle.scenario_details import ScenarioDetails
 from tailrace.bundle.severity import Severity
 from tailrace.data.frames import as_frame
 from tailrace.data.notes import listed
-from tailrace.data.wandering import note_wandering
+from tailrace.data.wandering import note_wandering, wandering
 from tailrace.errors import InputError
 from tailrace.evaluate.calibration import to_logits
 from tailrace.evaluate.scenario import Judged, draws_checked, judge
@@ -166,14 +166,13 @@ def _check_steady(
     rows: np.ndarray, columns: list[Column], timed: bool, options: ScenarioOptions, run: Run
 ) -> None:
     """Scenarios of prices would only replay the record's cheapest and dearest years."""
-    series = [
+    found = wandering(
         (column.name, values)
         for column, values in zip(columns, rows.T, strict=True)
         if timed or not _is_sorted(pd.Index(values).dropna())
-    ]
-    notices = note_wandering(series)
-    most = sum(bool(note_wandering([one])) for one in series) > len(columns) / 2
-    if most and options.decluster is not False:
+    )
+    notices = note_wandering(found)
+    if len(found) > len(columns) / 2 and options.decluster is not False:
         raise InputError(
             f"{notices[0].message} To learn the levels as they are, set decluster=false."
         )

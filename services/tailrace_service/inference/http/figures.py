@@ -11,12 +11,12 @@ from tailrace.dependence.answer_schema import DependenceAnswer
 from tailrace.errors import InputError
 from tailrace.schema import Options
 from tailrace.tails.settings import FitSettings, LevelQuery
-from tailrace_service.formats import JSON, to_json
+from tailrace_service.formats import to_json
 from tailrace_service.inference.dependence import DependenceRequest, dependence_of
-from tailrace_service.inference.http import bodies, examples
+from tailrace_service.inference.http import examples
 from tailrace_service.inference.http.hot import Call, HotRoute, Reply
 from tailrace_service.inference.levels import CachedLevelsAnswer, LevelsRequest, answer_of
-from tailrace_service.inference.threads import computing, decoding, fitting
+from tailrace_service.inference.threads import computing, fitting
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -89,11 +89,7 @@ async def _asked(
     call: Call, schema: type[Options]
 ) -> tuple[dict[str, Any], "pd.DataFrame | None", FigureChoice]:
     """The request's other fields, its table if the body is one, and the figures that it wants."""
-    fields, table = call.query_fields(schema), None
-    if bodies.table_type(call.headers.get(b"content-type")) == JSON:
-        fields |= await decoding(len(call.body), bodies.json_object, call.body, ("values",))
-    else:
-        table = await bodies.frame(call.body, call.plane.state.reading)
+    fields, table = await call.fields_and_table(schema)
     choice = FigureChoice.checked({"figures": fields.pop("figures", "all")})
     return fields, table, choice
 

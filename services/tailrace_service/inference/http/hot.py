@@ -18,10 +18,12 @@ from starlette.routing import compile_path
 from starlette.types import Receive
 
 from tailrace_service import limits
-from tailrace_service.formats import ARROW, CSV, NETCDF
+from tailrace_service.formats import ARROW, CSV, JSON, NETCDF
+from tailrace_service.inference.http import bodies
 from tailrace_service.inference.keys import Scope
 from tailrace_service.inference.plane import Plane
 from tailrace_service.inference.pressure import PRESSURE
+from tailrace_service.inference.threads import decoding
 from tailrace_service.texts import parse_texts
 
 _BULK: dict[str, Any] = {kind: {"schema": {"type": "string"}} for kind in (CSV, ARROW, NETCDF)}
@@ -40,6 +42,14 @@ class Call:
         for name, text in parse_qsl(self.query.decode("latin-1")):
             texts[name] = f"{texts[name]},{text}" if name in texts else text
         return parse_texts(schema, texts)
+
+    async def fields_and_table(self, schema: type[BaseModel]) -> tuple[dict[str, Any], Any]:
+        """Of a body that is JSON, or else is the table itself with the options in the query."""
+        fields = self.query_fields(schema)
+        if bodies.table_type(self.headers.get(b"content-type")) != JSON:
+            return fields, await bodies.frame(self.body, self.plane.state.reading)
+        sent = await decoding(len(self.body), bodies.json_object, self.body, ("values",))
+        return fields | sent, None
 
 
 Reply = bytes | Response

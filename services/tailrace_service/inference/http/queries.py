@@ -141,12 +141,8 @@ async def return_levels(call: Call) -> Reply:
 
 async def dependence(call: Call) -> Reply:
     """The body is JSON, or the table itself with the options in the query."""
-    asked, state = call.query_fields(DependenceRequest), call.plane.state
-    if bodies.table_type(call.headers.get(b"content-type")) == JSON:
-        fields, table = await decoding(len(call.body), bodies.json_object, call.body), None
-    else:
-        fields, table = {}, await bodies.frame(call.body, state.reading)
-    return await fitting(lambda: to_json(dependence_of(state, asked | fields, table)))
+    fields, table = await call.fields_and_table(DependenceRequest)
+    return await fitting(lambda: to_json(dependence_of(call.plane.state, fields, table)))
 
 
 def _rows_request(operation: RowOperation) -> type:
