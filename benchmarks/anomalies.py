@@ -27,8 +27,8 @@ import pandas as pd
 
 import tailrace
 from benchmarks.anomaly_data import CONTAMINANTS, LAWS, adbench, other_sets, real_clean_sets
-from tailrace.evaluate.anomaly import ranking
-from tailrace.training.pipeline import draft
+from tailrace.tasks.anomaly.validation import ranking
+from tailrace.tasks.train import draft
 
 PEERS = {
     "pyod-knn": "pyod.models.knn:KNN",

@@ -5,11 +5,10 @@ import os
 import tempfile
 from pathlib import Path
 
-from tests.service.chaos import Chaos, amiss
-from tests.service.fleet import Fleet, seaweedfs
-from tests.service.stock import demo_tables
-
 import tailrace
+from testbed.chaos import Chaos, amiss
+from testbed.fleet import Fleet, seaweedfs
+from tests.service.stock import demo_tables
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import optimize, signal, special, stats
 
 import tailrace
-from tailrace.tails.result import Levels
+from tailrace.tails.fit.result import Levels
 
 PERIOD = 100
 YEAR = 365.2425

@@ -18,13 +18,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tests.dashboard.browser import CHROMIUM, FLAGS, chromium
-from tests.service.harness import Server, publish, state_at
 
 import tailrace
 from benchmarks.load import cpu_seconds
 from tailrace_service import Client
 from tailrace_service.cli.demo_data import tables
+from testbed.browser import CHROMIUM, FLAGS, chromium
+from testbed.servers import Server, publish, state_at
 
 # Notes when the answer's words, and then its first figure, reach the page.
 _WATCH = """

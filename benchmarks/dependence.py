@@ -16,9 +16,9 @@ import tailrace
 from tailrace.dependence import husler_reiss, ranks
 from tailrace.dependence.eglearn import eglearn
 from tailrace.dependence.max_stable import simulate_max_stable
-from tailrace.evaluate.graphs import f_score, random_graph
-from tailrace.evaluate.simulators import logistic_chi, logistic_copula
-from tailrace.training.pipeline import draft
+from tailrace.tasks.train import draft
+from testbed.simulators.graphs import f_score, random_graph
+from testbed.simulators.regression import logistic_chi, logistic_copula
 
 
 def show(title: str, rows: dict) -> None:

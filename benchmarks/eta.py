@@ -17,7 +17,7 @@ import xarray as xr
 import tailrace
 from tailrace.evaluate import fields as scores
 from tailrace.evaluate.field_simulators import TOY_PEAK, toy_inputs, toy_labelled, toy_state
-from tailrace.training.pipeline import draft
+from tailrace.tasks.train import draft
 
 PROBABILITIES = (0.99, 0.999)
 WEIGHTS = (1e-4, 1e-2, 1, 10)

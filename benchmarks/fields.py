@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 import tailrace
-from tailrace.bundle.grid import positions
+from tailrace.bundle.fields.grid import positions
 from tailrace.dependence.max_stable import (
     BrownResnick,
     chi_of_maxima,
@@ -25,7 +25,7 @@ from tailrace.dependence.max_stable import (
     simulate_max_stable,
 )
 from tailrace.evaluate.field_simulators import winter_rain
-from tailrace.training.pipeline import draft
+from tailrace.tasks.train import draft
 
 YEARS = 50
 DRAWS = 10_000

@@ -4,8 +4,8 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from tests.service import fuzzing
-from tests.service.harness import Server, publish, state_at
+from testbed import fuzzing
+from testbed.servers import Server, publish, state_at
 from tests.service.stock import demo_tables, flow_history, train_stock
 
 if __name__ == "__main__":

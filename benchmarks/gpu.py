@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from tests.models import tiny
 
 import tailrace
 from tailrace.bundle.runtime import Runtime, check_device, usable_gpu
 from tailrace.evaluate.field_simulators import winter_rain
+from tailrace.tasks.table import METHODS
 from tailrace.training.export import ExportError, compare
-from tailrace.training.table import METHODS
+from testbed import tiny
 
 # `auto` trains on CUDA without insisting that the graph be served there too.
 TRAINERS = {"cpu": "cpu"} | ({"cuda": "auto"} if torch.cuda.is_available() else {})

@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import psutil
-from tests.service.harness import TAILRACE, Server, environment, publish, state_at, until
 
 import tailrace
 from tailrace.evaluate.field_simulators import winter_rain
 from tailrace_service import Client
 from tailrace_service.stubs import tailrace_pb2 as pb
+from testbed.servers import TAILRACE, Server, environment, publish, state_at, until
 
 WAYS = ("Python", "CLI", "REST", "gRPC")
 TRAINED = {

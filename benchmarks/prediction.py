@@ -15,8 +15,9 @@ from threadpoolctl import threadpool_limits
 
 import tailrace
 from tailrace.dependence.drivers import TIREX, ExtremePLS
-from tailrace.evaluate import predict as truths
-from tailrace.training.pipeline import draft
+from tailrace.tasks.predict.validation import event_risk
+from tailrace.tasks.train import draft
+from testbed.simulators import predict as truths
 
 Figures = dict[str, dict[str, float]]
 TREES = {"verbosity": -1, "n_jobs": 1}
@@ -86,8 +87,8 @@ def rare_event(seed: int, methods: list[str]) -> Figures:
         "LightGBM": lightgbm.LGBMClassifier(**TREES).fit(x, y > level).predict(new),
         "logistic": LogisticRegression().fit(x, y > level).predict(new),
     }
-    risks = {name: truths.event_risk(truth > level, alarms) for name, alarms in found.items()}
-    best = min(truths.event_risk(truth > level, chance > cut) for cut in np.arange(0.1, 0.5, 0.02))
+    risks = {name: event_risk(truth > level, alarms) for name, alarms in found.items()}
+    best = min(event_risk(truth > level, chance > cut) for cut in np.arange(0.1, 0.5, 0.02))
     return {"risk": risks | {"best rule": best}}
 
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import tailrace
-from tailrace.tails.result import Fit
+from tailrace.tails.fit.result import Fit
 
 Case = tuple[str, list[float], list[float]]
 

@@ -12,8 +12,8 @@ from scipy import stats
 
 import tailrace
 from tailrace.evaluate.calibration import count_band
-from tailrace.training.pipeline import draft
-from tailrace.training.quantile.backtest import backtest
+from tailrace.tasks.quantile.backtest.refits import backtest
+from tailrace.tasks.train import draft
 
 FIRST_DAYS = 1000
 

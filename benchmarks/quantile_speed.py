@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 import tailrace
-from tailrace.evaluate.simulators import REGRESSIONS
+from testbed.simulators.regression import REGRESSIONS
 
 NEW_ROWS = 100_000
 

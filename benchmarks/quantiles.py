@@ -17,13 +17,15 @@ import pandas as pd
 import torch
 from scipy.special import ndtri
 
-from tailrace.evaluate.simulators import REGRESSIONS, series_quantiles, volatile_series
+from tailrace.tasks.quantile.train import skeleton
+from tailrace.tasks.quantile.train.assembly import assemble
+from tailrace.tasks.quantile.train.methods import auto
+from tailrace.tasks.table import StoredManifest, check_options, find_method
+from tailrace.tasks.train import draft
 from tailrace.training.dataset import prepare
-from tailrace.training.pipeline import draft, unexported
-from tailrace.training.quantile import auto, skeleton
-from tailrace.training.quantile.assembly import assemble
+from tailrace.training.pipeline import unexported
 from tailrace.training.run import Run
-from tailrace.training.table import check_options, find_method
+from testbed.simulators.regression import REGRESSIONS, series_quantiles, volatile_series
 
 PROBABILITIES = [0.999, 0.9999]
 ROWS = {"step": 2000, "smooth": 5000, "bump": 5000, "series": 5000, "ripple": 5000, "skewed": 5000}
@@ -71,7 +73,10 @@ def models(frame: pd.DataFrame, seed: int, **given: Any) -> Iterator[tuple[str, 
     for name, head in ({"auto": auto.blend(base.excesses, heads, run)} | heads).items():
         if "," not in name:
             trained = assemble(base, head, options, run)
-            yield name, unexported(dataset, find_method("quantile"), options, trained, run)
+            yield (
+                name,
+                unexported(StoredManifest, dataset, find_method("quantile"), options, trained, run),
+            )
 
 
 def boosted_quantiles(case: Case, seed: int) -> np.ndarray:

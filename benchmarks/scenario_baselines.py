@@ -8,21 +8,21 @@ import torch
 from torch import Tensor
 
 from tailrace.tails.formulas import gpd_log_density
+from tailrace.tasks.scenario.options import FlowOptions, HybridOptions
+from tailrace.tasks.scenario.train.contract import FOLDS, Copula, CopulaGenerator
+from tailrace.tasks.scenario.train.draws import draw
+from tailrace.tasks.scenario.train.flow import Flow
+from tailrace.tasks.scenario.train.methods import evt_vae
+from tailrace.tasks.scenario.train.tail_loss import TailLoss, views
 from tailrace.training.layers.networks import optimise
 from tailrace.training.run import Run
-from tailrace.training.scenario import evt_vae
-from tailrace.training.scenario.draws import draw
-from tailrace.training.scenario.flow import Flow
-from tailrace.training.scenario.methods import FlowOptions, HybridOptions
-from tailrace.training.scenario.slot import FOLDS, Copula, Generator
-from tailrace.training.scenario.tail_loss import TailLoss, views
 
 
 class Plain:
     """A generator fitted to rows that are only centred and scaled."""
 
     def __init__(
-        self, fit: Callable[[Copula, Run], Generator], rows: np.ndarray, seed: int
+        self, fit: Callable[[Copula, Run], CopulaGenerator], rows: np.ndarray, seed: int
     ) -> None:
         self.run = Run(torch.device("cpu"), np.random.default_rng(seed))
         self.mean, self.scale = rows.mean(axis=0), rows.std(axis=0)
@@ -40,7 +40,7 @@ class Plain:
         return self.run.tensor((rows - self.mean) / self.scale)
 
 
-def real_nvp(table: Copula, run: Run) -> Generator:
+def real_nvp(table: Copula, run: Run) -> CopulaGenerator:
     """`comet`'s couplings, start and training, without its margins and its noise."""
 
     def loss(flow: Flow, batch: Tensor) -> Tensor:
@@ -49,12 +49,12 @@ def real_nvp(table: Copula, run: Run) -> Generator:
     options, rows = FlowOptions(), (table.fitted, table.held_out)
     start = Flow(table.logits[table.fitted], options, run)
     flow = optimise(start, loss, loss, rows, options.steps, run, rate=3e-3)
-    return Generator(flow, table.logits.shape[1])
+    return CopulaGenerator(flow, table.logits.shape[1])
 
 
 def vae(
     weight: float, tail_loss: Any = TailLoss, **more: Any
-) -> Callable[[Copula, Run], Generator]:
+) -> Callable[[Copula, Run], CopulaGenerator]:
     options = HybridOptions(tail_weight=weight, **more)
     return lambda table, run: evt_vae.fit(table, options, run, tail_loss)
 

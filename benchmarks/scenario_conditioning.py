@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import ks_2samp
 
-from tailrace.evaluate.copulas import TRUTHS, with_margins
-from tailrace.training.pipeline import draft
+from tailrace.tasks.train import draft
+from testbed.simulators.copulas import TRUTHS, with_margins
 
 ROWS, COLUMNS, ASKED = 10_000, 6, 5000
 Meets = Callable[[np.ndarray, float], np.ndarray]

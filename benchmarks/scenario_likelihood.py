@@ -14,8 +14,8 @@ import pandas as pd
 import torch
 
 from benchmarks.scenario_baselines import LikelihoodLoss, Plain, real_nvp, vae
-from tailrace.evaluate.copulas import logistic, with_margins
-from tailrace.training.pipeline import draft
+from tailrace.tasks.train import draft
+from testbed.simulators.copulas import logistic, with_margins
 
 TABLES = {
     "stocks": "sp500_20_log_returns.csv.gz",

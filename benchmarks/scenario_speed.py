@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import tailrace
-from tailrace.evaluate.copulas import TRUTHS, with_margins
+from testbed.simulators.copulas import TRUTHS, with_margins
 
 ROWS, VALUES_DRAWN, REPEATS = 10_000, 10_000_000, 3
 

@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-import tailrace
 from benchmarks.scenario_baselines import Plain, real_nvp, vae
 from tailrace.evaluate.calibration import chi
-from tailrace.evaluate.copulas import TRUTHS, with_margins
-from tailrace.training.pipeline import draft
-from tailrace.training.table import find_method
+from tailrace.tasks import scenario
+from tailrace.tasks.train import draft
+from testbed.simulators.copulas import TRUTHS, with_margins
 
 ROWS, DRAWS, PIECE = 10_000, 1_000_000, 20_000
 LEVEL, RARITY = 0.999, 1e-4
@@ -81,7 +80,7 @@ def main() -> None:
     asked = parser.parse_args()
     methods = asked.methods
     if methods == ["all"]:
-        tabular = [m for m in tailrace.methods("scenario") if not find_method("scenario", m).folder]
+        tabular = [method.name for method in scenario.FAMILY.methods]
         methods = [*tabular, "spar gauge", *PLAIN]
     runs = pd.DataFrame(
         errors(name, columns, method, seed)

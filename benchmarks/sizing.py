@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import orjson
 import psutil
-from tests.service.harness import Redis, Server
 
 from benchmarks.load import cost, cpu_seconds, http_load, medians
 from benchmarks.service import MAXIMA, RANDOM, SCORE, run_parts
-from tailrace_service.formats import to_json
+from tailrace_service.api.formats import to_json
+from testbed.servers import Redis, Server
 
 KEY = "a-key-for-this-run-only"
 STREAMS = 2000

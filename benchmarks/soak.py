@@ -8,10 +8,10 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from tests.service.harness import Redis, Server, publish, state_at
-from tests.service.stock import demo_tables, flow_history, train_stock
 
 from tailrace_service.stubs import tailrace_pb2 as pb
+from testbed.servers import Redis, Server, publish, state_at
+from tests.service.stock import demo_tables, flow_history, train_stock
 
 KEY = {"authorization": "Bearer a-key-for-this-run"}
 

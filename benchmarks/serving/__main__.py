@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 import httpx
 import numpy as np
 import psutil
-from tests.service.harness import Server, free_ports, publish, state_at, until
 
 import tailrace
 from benchmarks.load import Cost, cost, medians
 from benchmarks.serving import works
 from benchmarks.serving.environments import REQUIREMENTS, environment
-from tailrace.bundle.quantile_query import QuantileQuery
+from tailrace.tasks.quantile.schema import QuantileQuery
+from testbed.servers import Server, free_ports, publish, state_at, until
 
 
 class Running(NamedTuple):

@@ -10,30 +10,30 @@ from tailrace.errors import InputError
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
-    from tailrace.bundle import load
     from tailrace.data.reader import read
     from tailrace.dependence.analysis import extremal_dependence
     from tailrace.dependence.drivers import TIREX, ExtremePLS
-    from tailrace.tails.fitting import fit, fit_gev, fit_gpd
+    from tailrace.tails.fit.fitting import fit, fit_gev, fit_gpd
     from tailrace.tails.stream.stream import Stream
-    from tailrace.training import train
-    from tailrace.training.quantile.backtest import backtest
-    from tailrace.training.table import methods
+    from tailrace.tasks.bundles import load
+    from tailrace.tasks.quantile.backtest.refits import backtest
+    from tailrace.tasks.table import methods
+    from tailrace.tasks.train import train
 
 # Imported on first use, so that `tailrace --help` and the server start without numba or torch.
 _HOMES = {
     "ExtremePLS": "tailrace.dependence.drivers",
     "Stream": "tailrace.tails.stream.stream",
     "TIREX": "tailrace.dependence.drivers",
-    "backtest": "tailrace.training.quantile.backtest",
+    "backtest": "tailrace.tasks.quantile.backtest.refits",
     "extremal_dependence": "tailrace.dependence.analysis",
-    "fit": "tailrace.tails.fitting",
-    "fit_gev": "tailrace.tails.fitting",
-    "fit_gpd": "tailrace.tails.fitting",
-    "load": "tailrace.bundle",
-    "methods": "tailrace.training.table",
+    "fit": "tailrace.tails.fit.fitting",
+    "fit_gev": "tailrace.tails.fit.fitting",
+    "fit_gpd": "tailrace.tails.fit.fitting",
+    "load": "tailrace.tasks.bundles",
+    "methods": "tailrace.tasks.table",
     "read": "tailrace.data.reader",
-    "train": "tailrace.training",
+    "train": "tailrace.tasks.train",
 }
 
 __all__ = [

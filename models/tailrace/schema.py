@@ -1,15 +1,16 @@
 """The base of every set of options, so that Python, CLI, REST and gRPC refuse the same input."""
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
+from typing_extensions import TypedDict
 
-from tailrace.errors import InputError
+from tailrace.errors import InputError, Notice
 
 _PROBLEMS_SHOWN = 3
 
-Part = TypeVar("Part", bound="Options")
+Subset = TypeVar("Subset", bound="Options")
 
 
 def _refuse_bool(value: Any) -> Any:
@@ -27,6 +28,30 @@ ColumnName = Annotated[str, BeforeValidator(_name)]
 Number = Annotated[float, BeforeValidator(_refuse_bool)]
 Count = Annotated[int, BeforeValidator(_refuse_bool)]
 Positive = Annotated[Number, Field(gt=0, le=1e15)]
+Tail = Literal["upper", "lower"]
+
+
+def sign_of(tail: str | None) -> int:
+    """The factor that turns a tail into an upper one."""
+    return 1 if tail == "upper" else -1
+
+
+class NoticeJson(TypedDict):
+    """A warning about the data: a stable snake_case code, and a sentence."""
+
+    code: str
+    message: str
+
+
+Notices = list[Annotated[Notice, PlainSerializer(Notice._asdict, return_type=NoticeJson)]]
+
+
+class Frozen(BaseModel):
+    """Immutable data that Tailrace itself writes, such as the parts of a manifest."""
+
+    model_config = ConfigDict(
+        frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
 
 
 class Options(BaseModel):
@@ -48,7 +73,7 @@ class Options(BaseModel):
         except ValidationError as error:
             raise InputError(describe_problems(error.errors())) from None
 
-    def part(self, schema: type[Part]) -> Part:
+    def part(self, schema: type[Subset]) -> Subset:
         """Those of these options that belong to `schema`, which this class extends."""
         return schema(**self.model_dump(include=set(schema.model_fields), exclude_unset=True))
 

@@ -9,16 +9,16 @@ import pytest
 import trustme
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
-from tests.client.fields import COARSE, downscaler, storm_model
-from tests.service.harness import Server, publish, state_at
 
 import tailrace
-from tailrace.training.layers import reference
-from tailrace.training.predict.eta.methods import StatedLaw
+from tailrace.tasks.eta.options import StatedLaw
+from tailrace.tasks.eta.train import reference_law as reference
 from tailrace_service import Client, errors
 from tailrace_service.client import models as remote_models
 from tailrace_service.client import streams as remote_streams
 from tailrace_service.client.fits import stated_law
+from testbed.servers import Server, publish, state_at
+from tests.client.fields import COARSE, downscaler, storm_model
 
 VALUES = np.random.default_rng(1).lognormal(size=3000)
 

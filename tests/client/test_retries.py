@@ -6,9 +6,9 @@ from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from tests.service.harness import free_ports
 
 from tailrace_service import Client, errors
+from testbed.servers import free_ports
 
 
 class Proxy(BaseHTTPRequestHandler):

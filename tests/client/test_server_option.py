@@ -6,11 +6,11 @@ import sys
 import numpy as np
 import pytest
 import xarray as xr
-from tests.client.fields import COARSE, downscaler, storm_model
-from tests.service.harness import run_cli
 
 import tailrace
 from tailrace_service.cli import main
+from testbed.servers import run_cli
+from tests.client.fields import COARSE, downscaler, storm_model
 
 
 @pytest.fixture

@@ -3,10 +3,10 @@ import subprocess
 
 import pytest
 from playwright.sync_api import expect
-from tests.dashboard.browser import CHROMIUM, chromium
-from tests.service.harness import Server, environment
 
 from tailrace_service import Client
+from testbed.browser import CHROMIUM, chromium
+from testbed.servers import Server, environment
 
 # Only so that a broken test ends: every wait is on a condition.
 _PATIENT_MS = 120_000

@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pandas as pd
 from playwright.sync_api import expect
-from tests.service.harness import Server
 
 from tailrace.report import style
+from testbed.servers import Server
 
 VIEWS = ["levels", "streams", "score", "quantiles", "dependence", "scenarios", "models", "train"]
 KEY = "0123456789abcdef-key"

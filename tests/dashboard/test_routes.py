@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from tests.service.harness import Server
+
+from testbed.servers import Server
 
 KEYS = {"query": "q" * 16, "admin": "a" * 16}
 

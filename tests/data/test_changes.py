@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import tailrace
-from tailrace.data import source
+from tailrace.data.files import source
 from tailrace.data.reader import read_chunks
 
 RETURNS = np.random.default_rng(0).normal(0, 0.01, (600, 2))

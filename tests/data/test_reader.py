@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrace import InputError, fit, read
-from tailrace.data import source
+from tailrace.data.files import source
 from tailrace.data.reader import read_chunks
 from tailrace.data.series import pick_column
 

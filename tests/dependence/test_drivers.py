@@ -8,9 +8,9 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import tailrace
 from tailrace.dependence.drivers import TIREX, ExtremePLS
-from tailrace.evaluate.predict import single_index
 from tailrace.report import model_card
-from tailrace.training.pipeline import draft
+from tailrace.tasks.train import draft
+from testbed.simulators.predict import single_index
 
 
 @pytest.mark.parametrize("finder", [TIREX(), TIREX(order=2), ExtremePLS()], ids=repr)

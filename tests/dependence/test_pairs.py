@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import multivariate_normal, norm
 
 from tailrace.dependence.analysis import extremal_dependence
-from tailrace.evaluate.simulators import logistic_chi, logistic_copula
+from testbed.simulators.regression import logistic_chi, logistic_copula
 
 
 def normal_rows(rows, columns, correlation, random):

@@ -7,9 +7,9 @@ from tailrace.dependence import husler_reiss
 from tailrace.dependence.analysis import extremal_dependence
 from tailrace.dependence.max_stable import simulate_max_stable
 from tailrace.errors import InputError
-from tailrace.evaluate.graphs import f_score, pareto_rows, random_graph
-from tailrace.evaluate.simulators import logistic_copula
-from tailrace.training.pipeline import draft
+from tailrace.tasks.train import draft
+from testbed.simulators.graphs import f_score, pareto_rows, random_graph
+from testbed.simulators.regression import logistic_copula
 
 
 def graph_of(found):

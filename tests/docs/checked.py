@@ -7,10 +7,9 @@ import shutil
 import subprocess
 import tomllib
 
+from tailrace_service.cli import COMMANDS
 from tests.docs.manual import ROOT
 from tests.docs.reference import command
-
-from tailrace_service.cli import COMMANDS
 
 
 def tailrace_options(words):

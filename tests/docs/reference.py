@@ -9,7 +9,7 @@ import typer
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 
 from tailrace.data.options import ReadOptions
-from tailrace.training.table import METHODS, TASKS
+from tailrace.tasks.table import METHODS, TASKS
 from tailrace_service import cli
 from tailrace_service.inference.http.app import App, _scope
 from tailrace_service.inference.plane import Plane

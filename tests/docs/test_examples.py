@@ -12,14 +12,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from tests.docs import props
-from tests.docs.checked import SUBSTITUTES, checked_instead, tailrace_options
-from tests.docs.manual import PAGES, ROOT, examples, mentioned_commands, text_of
-from tests.service.harness import Server
 
 from tailrace.training import pipeline
 from tailrace_service import Client
 from tailrace_service.cli import main
+from testbed.servers import Server
+from tests.docs import props
+from tests.docs.checked import SUBSTITUTES, checked_instead, tailrace_options
+from tests.docs.manual import PAGES, ROOT, examples, mentioned_commands, text_of
 
 _AT_MOST = {"steps": 5, "effort": 0.1, "members": 2, "trees": 5, "reference_rows": 200, "folds": 2}
 _NEEDS_SHELL = {"|", "&", ";", "<", ">", "&&", "("}
@@ -100,12 +100,12 @@ class Reader:
             assert any(said.startswith("event: ") for said in watching.stdout)
             os.killpg(watching.pid, signal.SIGTERM)
 
-    def _train_briefly(self, data, method, options, device, progress, *, exported=True):
+    def _train_briefly(self, data, schema, method, options, device, progress, *, exported=True):
         given = {name: getattr(options, name, None) for name in _AT_MOST}
         less = {name: min(value, _AT_MOST[name]) for name, value in given.items() if value}
         options = options.model_copy(update=less)
         return self._train(
-            data, method, options, device, progress, exported=exported and self.exports
+            data, schema, method, options, device, progress, exported=exported and self.exports
         )
 
 

@@ -1,4 +1,5 @@
 import pytest
+
 from tests.docs.reference import FOLDER, PAGES
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tailrace.training.pipeline import draft
+from tailrace.tasks.train import draft
 
 
 def detector(data, **options):

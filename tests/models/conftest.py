@@ -1,7 +1,7 @@
 import pytest
-from tests.models.tiny import trained_case
 
-from tailrace.training.table import METHODS
+from tailrace.tasks.table import METHODS
+from testbed.tiny import trained_case
 
 
 @pytest.fixture(scope="session")

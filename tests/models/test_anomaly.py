@@ -8,17 +8,17 @@ import pytest
 import torch
 from scipy import stats
 from sklearn.metrics import adjusted_rand_score
-from tests.models.anomaly_checks import assert_rate, detector
-from tests.models.cuda_kernels import nodes_without_kernel
-from tests.models.tiny import table, trained_case
 
 import tailrace
-from tailrace.evaluate.anomaly import ranking
 from tailrace.report import model_card
-from tailrace.training.anomaly.evm import fit_weibulls
-from tailrace.training.anomaly.gpd_classifier import DistanceTail
-from tailrace.training.anomaly.neighbours import Neighbours
-from tailrace.training.table import find_method
+from tailrace.tasks.anomaly.train.methods.evm import fit_weibulls
+from tailrace.tasks.anomaly.train.methods.gpd_classifier import DistanceTail
+from tailrace.tasks.anomaly.train.neighbours import Neighbours
+from tailrace.tasks.anomaly.validation import ranking
+from tailrace.tasks.table import find_method
+from testbed.tiny import table, trained_case
+from tests.models.anomaly_checks import assert_rate, detector
+from tests.models.cuda_kernels import nodes_without_kernel
 
 METHODS = tailrace.methods("anomaly")
 ROWS = 3000

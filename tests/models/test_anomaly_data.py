@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from tests.models.anomaly_checks import assert_rate, assert_rate_at_most, detector, warning_codes
-from tests.models.cuda_kernels import nodes_without_kernel
 
 import tailrace
 from tailrace.report import model_card
+from tests.models.anomaly_checks import assert_rate, assert_rate_at_most, detector, warning_codes
+from tests.models.cuda_kernels import nodes_without_kernel
 
 ROWS = 3000
 

@@ -4,8 +4,8 @@ import torch
 from scipy import stats
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from tailrace.evaluate.anomaly import ranking
-from tailrace.training.layers.calibrator import Calibrator
+from tailrace.tasks.anomaly.train.calibrator import Calibrator
+from tailrace.tasks.anomaly.validation import ranking
 
 
 def scores(raw_scores, new):

@@ -11,14 +11,14 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
-from tests.models.cuda_kernels import nodes_without_kernel
-from tests.models.tiny import ROWS, answer, contract, table, train, trained_case
 
 import tailrace
 from tailrace.report import model_card
+from tailrace.tasks.table import METHODS
+from tailrace.tasks.train import draft
 from tailrace.training.export import OPSET
-from tailrace.training.pipeline import draft
-from tailrace.training.table import METHODS
+from testbed.tiny import ROWS, answer, contract, table, train, trained_case
+from tests.models.cuda_kernels import nodes_without_kernel
 
 
 @pytest.fixture(params=METHODS, ids=lambda method: f"{method.task}-{method.name}")

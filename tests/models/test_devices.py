@@ -7,11 +7,11 @@ from pathlib import Path
 
 import onnx
 import pytest
-from tests.models.cuda_kernels import nodes_without_kernel
-from tests.service.harness import free_ports, run_cli
 
 import tailrace
 from tailrace.bundle.runtime import check_device, usable_gpu
+from testbed.servers import free_ports, run_cli
+from tests.models.cuda_kernels import nodes_without_kernel
 
 # Chromium ships a Vulkan driver that computes on the CPU. WebGPU's real kernels run on it.
 SOFTWARE_DRIVER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")

@@ -5,17 +5,17 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy import stats
-from tests.models.cuda_kernels import nodes_without_kernel
 
 import tailrace
 from tailrace import InputError
-from tailrace.bundle.eta_validation import reference_levels
 from tailrace.evaluate import fields as scores
 from tailrace.evaluate.field_simulators import toy_inputs, toy_labelled, toy_state, winter_rain
 from tailrace.report import model_card
-from tailrace.training.layers import reference as laws
-from tailrace.training.pipeline import draft
-from tailrace.training.predict.eta.methods import StatedLaw
+from tailrace.tasks.eta.options import StatedLaw
+from tailrace.tasks.eta.train import reference_law as laws
+from tailrace.tasks.eta.validation import reference_levels
+from tailrace.tasks.train import draft
+from tests.models.cuda_kernels import nodes_without_kernel
 
 ONE_MAP = {"task": "predict", "members": 1, "sweep": False}
 RATES = np.array([1e-2, 1e-3, 1e-5])

@@ -8,13 +8,13 @@ import xarray as xr
 
 import tailrace
 from tailrace import InputError
-from tailrace.bundle.grid import cell_areas, cells_within, positions, to_xarray
+from tailrace.bundle.fields.grid import cell_areas, cells_within, positions, to_xarray
 from tailrace.data.fields import as_fields, holds_fields, variables
 from tailrace.evaluate import fields as scores
 from tailrace.evaluate.field_simulators import winter_rain
+from tailrace.tasks.table import check_options, choose
 from tailrace.training.fields import common_places, gridded, paired
 from tailrace.training.run import Run
-from tailrace.training.table import check_options, choose
 
 RAIN = winter_rain(winters=1, size=8).isel(lon=slice(7))
 STATIONS = pd.DataFrame({"station": [*"abcd"], "lon": [7, 8, 9, 7.5], "lat": [46, 47, 46, 45]})

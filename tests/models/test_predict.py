@@ -5,14 +5,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import norm
-from tests.models import tiny
 
 import tailrace
-from tailrace.bundle.predict_query import PredictQuery
-from tailrace.evaluate import predict as truths
 from tailrace.report import model_card
-from tailrace.training.pipeline import draft
-from tailrace.training.table import find_method
+from tailrace.tasks.predict.schema import PredictQuery
+from tailrace.tasks.predict.validation import event_risk
+from tailrace.tasks.table import find_method
+from tailrace.tasks.train import draft
+from testbed import tiny
+from testbed.simulators import predict as truths
 
 
 def fitted(method, x, y, trainer=draft, **options):
@@ -122,9 +123,9 @@ def test_rare_event_nears_the_least_risk(sign):
     tail = "upper" if sign > 0 else "lower"
     model = fitted("auto", x, sign * y, level=sign * 7.0, tail=tail)
     chance = norm.sf(7, new[:, 0] + new[:, 1], 2)
-    risks = [truths.event_risk(later > 7, chance > cut) for cut in (0.2, 0.25, 0.3)]
+    risks = [event_risk(later > 7, chance > cut) for cut in (0.2, 0.25, 0.3)]
     found = model.answer(new)
-    assert truths.event_risk(later > 7, found["prediction"]) < min(risks) + 0.05
+    assert event_risk(later > 7, found["prediction"]) < min(risks) + 0.05
     # The 50 events of training leave 15% in the rate.
     assert found["probability"].mean() == pytest.approx(chance.mean(), rel=0.45)
     assert model.stated == {"level": sign * 7.0}

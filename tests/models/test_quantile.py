@@ -3,14 +3,14 @@ import pandas as pd
 import pytest
 from scipy import stats
 from scipy.special import expit, logit
-from tests.models.cuda_kernels import nodes_without_kernel
 
 import tailrace
-from tailrace.bundle.conditional import ConditionalLaw, Parameters
-from tailrace.bundle.quantile_query import QuantileQuery
-from tailrace.evaluate.simulators import REGRESSIONS
 from tailrace.tails.formulas import gpd_excess
-from tailrace.training.pipeline import draft
+from tailrace.tasks.quantile.conditional import ConditionalLaw, Parameters
+from tailrace.tasks.quantile.schema import QuantileQuery
+from tailrace.tasks.train import draft
+from testbed.simulators.regression import REGRESSIONS
+from tests.models.cuda_kernels import nodes_without_kernel
 
 SMOOTH = REGRESSIONS["smooth"]
 

@@ -9,11 +9,11 @@ import pytest
 from scipy import stats
 
 from tailrace import InputError
-from tailrace.evaluate.breaches import breach_tests
-from tailrace.evaluate.simulators import series_quantiles, volatile_series
-from tailrace.training.pipeline import draft
-from tailrace.training.quantile.backtest import backtest
+from tailrace.tasks.quantile.backtest.breaches import breach_tests
+from tailrace.tasks.quantile.backtest.refits import backtest
+from tailrace.tasks.train import draft
 from tailrace_service.cli import main
+from testbed.simulators.regression import series_quantiles, volatile_series
 
 NOISE = stats.t(6, scale=np.sqrt(4 / 6))
 

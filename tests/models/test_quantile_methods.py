@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 from tailrace.report import model_card
-from tailrace.training.pipeline import draft
-from tailrace.training.quantile.learners.likelihoods import Gpd, LocationScale, Student
+from tailrace.tasks.quantile.train.learners.likelihoods import Gpd, LocationScale, StudentLikelihood
+from tailrace.tasks.train import draft
 
 ROWS, RATE = 12_000, 0.2
 QUICK = {"task": "quantile", "target": "y", "steps": 200, "tail_fraction": RATE}
@@ -104,7 +104,7 @@ def test_useless_predictors_leave_the_unconditional_answer():
 
 
 @pytest.mark.parametrize(
-    "law", [Gpd(1.5, 0.3), Gpd(1, 0), Gpd(2, -0.2), LocationScale(), Student(0, 0.2)]
+    "law", [Gpd(1.5, 0.3), Gpd(1, 0), Gpd(2, -0.2), LocationScale(), StudentLikelihood(0, 0.2)]
 )
 def test_slopes_are_the_derivatives_of_the_losses(law):
     values, outputs = np.linspace(0.1, 4, 20), np.tile([0.1, 0.0], (20, 1))

@@ -9,13 +9,12 @@ import pytest
 from scipy import stats
 
 import tailrace
+from tailrace.bundle.fields.severity import Severity
 from tailrace.bundle.manifest import Column
-from tailrace.bundle.scenario import ScenarioModel
-from tailrace.bundle.scenario_details import ScenarioDetails
-from tailrace.bundle.scenario_events import Conditions, Event, draw_within, locate
-from tailrace.bundle.scenario_query import Bounds, ScenarioQuery
-from tailrace.bundle.severity import Severity
-from tailrace.evaluate.copulas import logistic, with_margins
+from tailrace.tasks.scenario.events import Conditions, ScenarioEvent, draw_within, locate
+from tailrace.tasks.scenario.model import ScenarioModel
+from tailrace.tasks.scenario.schema import Bounds, ScenarioDetails, ScenarioQuery
+from testbed.simulators.copulas import logistic, with_margins
 
 NAMES = ["a", "b", "c", "d"]
 
@@ -42,7 +41,7 @@ def normal_event(rarity=None, given=(), at=False):
     names = list("abcdefghij")
     bounds = {name: Bounds(above=level) for name, level in dict(given).items()}
     conditions = Conditions(bounds, [Column(name=name) for name in names])
-    event = Event(Severity.of("sum", names), 1, rarity, at, conditions)
+    event = ScenarioEvent(Severity.of("sum", names), 1, rarity, at, conditions)
     return event, locate(event, np.float64, len(names), ScenarioDetails())
 
 

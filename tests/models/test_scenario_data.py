@@ -8,10 +8,10 @@ from scipy.spatial import KDTree
 
 import tailrace
 from tailrace.evaluate.calibration import chi
-from tailrace.evaluate.copulas import logistic, with_margins
-from tailrace.evaluate.simulators import logistic_chi
-from tailrace.training.pipeline import draft
-from tailrace.training.scenario.methods import METHODS
+from tailrace.tasks.scenario.options import METHODS
+from tailrace.tasks.train import draft
+from testbed.simulators.copulas import logistic, with_margins
+from testbed.simulators.regression import logistic_chi
 
 
 def trained(data, method="gaussian-copula", **options):

@@ -4,16 +4,16 @@ from functools import cache
 
 import numpy as np
 import pytest
-from benchmarks.scenario_baselines import LikelihoodLoss, Plain, vae
-from benchmarks.scenario_likelihood import comet_log_density
 from scipy import stats
 
 import tailrace
+from benchmarks.scenario_baselines import LikelihoodLoss, Plain, vae
+from benchmarks.scenario_likelihood import comet_log_density
 from tailrace.evaluate.calibration import chi, to_logits
-from tailrace.evaluate.copulas import TRUTHS, with_margins
-from tailrace.evaluate.simulators import logistic_chi, logistic_copula
-from tailrace.training.pipeline import draft
-from tailrace.training.scenario.persistence import compare_pairs
+from tailrace.tasks.scenario.train.persistence import compare_pairs
+from tailrace.tasks.train import draft
+from testbed.simulators.copulas import TRUTHS, with_margins
+from testbed.simulators.regression import logistic_chi, logistic_copula
 
 ROWS, DRAWS = 8000, 200_000
 

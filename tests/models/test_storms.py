@@ -10,7 +10,7 @@ from tailrace import InputError
 from tailrace.dependence.max_stable import BrownResnick, chi_of_maxima, simulate_max_stable
 from tailrace.evaluate.field_simulators import winter_rain
 from tailrace.report import model_card
-from tailrace.training.pipeline import draft
+from tailrace.tasks.train import draft
 
 RAIN = winter_rain(20, 10)
 PROCESS = BrownResnick(range=3.0, smoothness=1.3, ratio=0.5, angle=0.0)

@@ -11,15 +11,15 @@ from threadpoolctl import threadpool_info
 
 import tailrace
 from tailrace import InputError, training
-from tailrace.bundle import open_bundle
 from tailrace.evaluate.calibration import count_check, count_is_plausible
-from tailrace.training.anomaly import skeleton as anomaly
+from tailrace.tasks.anomaly.train import skeleton as anomaly
+from tailrace.tasks.bundles import open_bundle
+from tailrace.tasks.quantile.train import skeleton as quantile
+from tailrace.tasks.table import check_options, find_method
+from tailrace.tasks.train import draft
 from tailrace.training.dataset import prepare
 from tailrace.training.export import ExportError, compare
-from tailrace.training.pipeline import draft
-from tailrace.training.quantile import skeleton as quantile
 from tailrace.training.run import Run, choose_device
-from tailrace.training.table import check_options, find_method
 
 COUNT = 300
 

@@ -1,5 +1,6 @@
 import pytest
-from tests.service.harness import Redis, Server
+
+from testbed.servers import Redis, Server
 
 
 @pytest.fixture(scope="session")

@@ -15,10 +15,10 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
-from tests.service.harness import Redis, Server, environment, free_ports, run_cli, until
 
 from tailrace_service.inference.http.operating import OPEN_PATHS
 from tailrace_service.stubs import inference_pb2, tailrace_pb2
+from testbed.servers import Redis, Server, environment, free_ports, run_cli, until
 
 KEY = "0123456789abcdef-key"
 

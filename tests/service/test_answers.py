@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from tests.service.harness import run_cli
 
-from tailrace_service.formats import CSV
+from tailrace_service.api.formats import CSV
 from tailrace_service.stubs import tailrace_pb2 as pb
+from testbed.servers import run_cli
 
 AS_CSV = {"Content-Type": CSV, "Accept": CSV}
 

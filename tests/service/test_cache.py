@@ -3,10 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from tests.service.harness import Server, until
 
 from tailrace.tails.settings import FitSettings
 from tailrace_service.state import fits
+from testbed.servers import Server, until
 
 VALUES = np.random.default_rng(1).gumbel(100, 20, size=60).tolist()
 

@@ -14,11 +14,11 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from tests.service.harness import TAILRACE, environment, free_ports, run_cli, until
 
 import tailrace
 from tailrace_service import Client
 from tailrace_service.cli import COMMANDS
+from testbed.servers import TAILRACE, environment, free_ports, run_cli, until
 
 
 def printed(*arguments, **keywords):

@@ -12,14 +12,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from tests.service.harness import Server, publish, state_at, until
 
-from tailrace_service.formats import ARROW, CSV, table_pieces
+from tailrace_service.api.formats import ARROW, CSV, table_pieces
+from tailrace_service.api.questions import SCORE, ScoreOptions, checked_options
 from tailrace_service.inference.http.bodies import json_object
 from tailrace_service.inference.metrics import RUNS
 from tailrace_service.inference.served import Served
-from tailrace_service.operations import SCORE, ScoreOptions, checked_options
 from tailrace_service.stubs import tailrace_pb2 as pb
+from testbed.servers import Server, publish, state_at, until
 
 SCORE_PATH = "/v1/models/air-anomalies/score"
 # The graph computes in float32, and may sum in another order for another batch size.

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from google.protobuf.json_format import MessageToDict
 from numpy.testing import assert_array_equal
-from tests.service.harness import Server, publish, state_at, until
 
 import tailrace
-from tailrace.bundle import open_bundle
+from tailrace.tasks.bundles import open_bundle
 from tailrace_service.stubs import tailrace_pb2 as pb
+from testbed.servers import Server, publish, state_at, until
 
 JOBS = [
     {

@@ -9,9 +9,9 @@ import numpy as np
 import psutil
 import pytest
 from numpy.testing import assert_allclose
-from tests.service.harness import Redis, Server, free_ports, publish, run_cli, state_at, until
 
 from tailrace_service.stubs import tailrace_pb2 as pb
+from testbed.servers import Redis, Server, free_ports, publish, run_cli, state_at, until
 
 ROW = {"rows": [[22, 45, 110, 12, 40]]}
 SCORE, OBSERVE = "/v1/models/air-anomalies/score", "/v1/streams/s/observations"

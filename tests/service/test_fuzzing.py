@@ -1,8 +1,9 @@
 """A short, seeded form of `python -m benchmarks.fuzz`."""
 
 import pytest
-from tests.service import fuzzing
-from tests.service.harness import Server
+
+from testbed import fuzzing
+from testbed.servers import Server
 
 
 @pytest.fixture(scope="module")

@@ -2,12 +2,12 @@
 
 import psutil
 import pytest
-from tests.service.harness import Server, has_ended, publish, state_at, until
 
 from tailrace.data.options import ReadOptions
 from tailrace_service.errors import ConflictError, NotFoundError
 from tailrace_service.state import jobs
 from tailrace_service.state.jobs import JobRequest, SupersededError
+from testbed.servers import Server, has_ended, publish, state_at, until
 
 
 @pytest.fixture

@@ -13,13 +13,13 @@ import httpx
 import numpy as np
 import pyarrow as pa
 import pytest
-from tests.service.harness import Server, until
 
-from tailrace_service import limits
+from tailrace_service.api import limits
+from tailrace_service.api.formats import ARROW, CSV
 from tailrace_service.errors import UnavailableError
-from tailrace_service.formats import ARROW, CSV
 from tailrace_service.inference import pressure
 from tailrace_service.stubs import tailrace_pb2 as pb
+from testbed.servers import Server, until
 
 SCORE = "/v1/models/air-anomalies/score"
 SCENARIOS = "/v1/models/air-scenarios/scenarios"

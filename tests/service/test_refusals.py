@@ -5,7 +5,7 @@ import socket
 import grpc
 import pytest
 
-from tailrace_service import limits
+from tailrace_service.api import limits
 from tailrace_service.stubs import tailrace_pb2 as pb
 
 SCORE, LEVELS = "/v1/models/air-anomalies/score", "/v1/return-levels"

@@ -4,11 +4,11 @@ import shutil
 
 import numpy as np
 import pytest
-from tests.service.chaos import Chaos, amiss
-from tests.service.fleet import Fleet, seaweedfs
-from tests.service.harness import publish
 
 import tailrace
+from testbed.chaos import Chaos, amiss
+from testbed.fleet import Fleet, seaweedfs
+from testbed.servers import publish
 
 pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS")
 

@@ -10,12 +10,12 @@ import pytest
 import xarray as xr
 from google.protobuf.json_format import MessageToDict
 from numpy.testing import assert_allclose, assert_array_equal
-from tests.client.fields import COARSE, downscaler, storm_model
-from tests.service.harness import Server, publish, state_at
 
 import tailrace
-from tailrace_service.formats import ARROW, CSV, NETCDF
+from tailrace_service.api.formats import ARROW, CSV, NETCDF
 from tailrace_service.stubs import tailrace_pb2 as pb
+from testbed.servers import Server, publish, state_at
+from tests.client.fields import COARSE, downscaler, storm_model
 
 SCENARIOS = "/v1/models/air-scenarios/scenarios"
 ASKED = {"n": 1500, "seed": 3, "period": 500, "given": {"NO2": {"above": 40, "below": 900}}}

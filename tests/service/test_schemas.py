@@ -5,22 +5,23 @@ import typing
 import jsonschema
 import numpy as np
 import pytest
-from tests.service.harness import Server
 
-from tailrace.bundle import scenario_query
 from tailrace.data.options import ReadOptions
 from tailrace.dependence.answer_schema import DependenceAnswer
 from tailrace.tails import answer_schema
 from tailrace.tails.stream.settings import StreamSettings
-from tailrace_service import operations, scenarios
-from tailrace_service.inference import stream_schemas
+from tailrace.tasks.scenario import schema as scenario_query
+from tailrace_service.api import questions as operations
+from tailrace_service.api import scenarios
 from tailrace_service.inference.dependence import DependenceRequest
 from tailrace_service.inference.http import examples
 from tailrace_service.inference.levels import LevelsRequest
+from tailrace_service.inference.streams import schemas as stream_schemas
 from tailrace_service.state import observations
 from tailrace_service.state.datasets import Dataset
 from tailrace_service.state.jobs import JobRequest, JobState
 from tailrace_service.stubs import tailrace_pb2 as pb
+from testbed.servers import Server
 
 MODEL_FOR = {
     "quantiles": "waves",

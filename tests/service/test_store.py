@@ -6,10 +6,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from tests.service.harness import state_at, until
 
 from tailrace_service.errors import UnavailableError
 from tailrace_service.state.store import Transaction, get, values_under
+from testbed.servers import state_at, until
 
 
 @pytest.fixture

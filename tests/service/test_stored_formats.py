@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from tests.service.harness import Redis, Server, state_at
 
 from tailrace_service.state.archive import read_archive
+from testbed.servers import Redis, Server, state_at
 
 RELEASES = sorted(Path(__file__).parent.glob("stored/v*"))
 # These tell how or when an answer came about, and are no part of what was stored.

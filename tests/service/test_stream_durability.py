@@ -8,8 +8,6 @@ import httpx
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from tests.service.harness import Server, state_at, until
-from tests.service.test_streams import SPIKE, VALUES, alarms_among, floats, watching
 
 import tailrace
 from tailrace.tails.stream.settings import StreamSettings
@@ -17,6 +15,8 @@ from tailrace_service.errors import UnavailableError
 from tailrace_service.state.observations import write_to_one
 from tailrace_service.state.stream_log import key_of
 from tailrace_service.state.streams import Streams
+from testbed.servers import Server, state_at, until
+from tests.service.test_streams import SPIKE, VALUES, alarms_among, floats, watching
 
 OBSERVE = "/v1/streams/s/observations"
 

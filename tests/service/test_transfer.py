@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 import pytest
 from numpy.testing import assert_array_equal
-from tests.service.harness import Server, publish, run_cli, state_at
 
 import tailrace
 from tailrace.data.options import ReadOptions
@@ -20,6 +19,7 @@ from tailrace_service.state.jobs import JobRequest
 from tailrace_service.state.observations import write_to_one
 from tailrace_service.state.streams import Streams
 from tailrace_service.stubs import tailrace_pb2 as pb
+from testbed.servers import Server, publish, run_cli, state_at
 
 VALUES = np.random.default_rng(0).gumbel(size=3000)
 TABLE = b"a,b\n1,2\n3,4\n"

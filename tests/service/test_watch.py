@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
-from tests.service.harness import TAILRACE, Server, environment, free_ports, run_cli, until
 
 import tailrace
+from testbed.servers import TAILRACE, Server, environment, free_ports, run_cli, until
 
 VALUES = np.random.default_rng(5).normal(100, 5, 3000).round(3)
 RULES = Path(__file__).parents[2] / "deploy/alerts.yml"

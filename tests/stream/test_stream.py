@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import tailrace
 from tailrace import InputError, Stream
-from tailrace.tails.answer import levels_answer
+from tailrace.tails.fit.answer import levels_answer
 from tailrace.tails.settings import LevelQuery
 
 STEPS = np.arange(6000)

@@ -8,16 +8,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
-from tests.tails.samples import daily, gev, gpd
 
 import tailrace
 from tailrace.data.series import Series
 from tailrace.errors import Notice
-from tailrace.tails import cells, diagnostics
-from tailrace.tails.answer import levels_answer
 from tailrace.tails.answer_schema import LevelsAnswer
+from tailrace.tails.fit import diagnostics
+from tailrace.tails.fit.answer import levels_answer
+from tailrace.tails.fit.storage import dump_fit, load_fit
+from tailrace.tails.grid import cells
 from tailrace.tails.settings import FitSettings, LevelQuery
-from tailrace.tails.storage import dump_fit, load_fit
+from tests.tails.samples import daily, gev, gpd
 
 DAYS = daily(25)
 FITS = {

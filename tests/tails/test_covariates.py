@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from tests.tails.samples import codes, daily, english_rain, gev, within_binomial
 
 import tailrace
+from tests.tails.samples import codes, daily, english_rain, gev, within_binomial
 
 
 @pytest.fixture

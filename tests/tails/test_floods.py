@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from tests.tails.samples import codes, gev
 
 import tailrace
-from tailrace.tails.pearson import skew_error
+from tailrace.tails.distributions.pearson import skew_error
+from tests.tails.samples import codes, gev
 
 # Big Sandy River at Bruceton (USGS 03606500), 1930-1973, and three floods of 1897-1929, in ft3/s.
 # The expected figures are the output of the USGS program PeakfqSA 0.997 for them.

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from tailrace.tails import formulas
-from tailrace.tails.likelihood import GEV, GPD, LOGISTIC, Likelihood, evaluate
+from tailrace.tails.distributions.likelihood import GEV, GPD, LOGISTIC, Likelihood, evaluate
 
 SHAPES = [-0.4, -1e-9, 0.0, 1e-5, 0.02, 0.7]
 VALUES = np.array([0.0, 0.01, 1.0, 4.0, 9.0])

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 from scipy import optimize, stats
-from tests.tails.samples import gev, gpd, within_binomial
 
 import tailrace
-from tailrace.tails.answer import levels_answer
+from tailrace.tails.fit.answer import levels_answer
 from tailrace.tails.settings import LevelQuery
+from tests.tails.samples import gev, gpd, within_binomial
 
 
 def misses(fits, truth, **question):

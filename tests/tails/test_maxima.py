@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
-from tests.tails.samples import codes, daily, gev, port_pirie
 
 import tailrace
+from tests.tails.samples import codes, daily, gev, port_pirie
 
 
 def test_port_pirie_matches_coles():

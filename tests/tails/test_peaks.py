@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from tests.tails.samples import YEAR, codes, daily, english_rain, gpd
 
 import tailrace
-from tailrace.tails.declustering import cluster_peaks, extremal_index
-from tailrace.tails.optimise import fit_excesses
-from tailrace.tails.peaks import fit_peaks
+from tailrace.tails.distributions.optimise import fit_excesses
+from tailrace.tails.fit.peaks import fit_peaks
+from tailrace.tails.records.declustering import cluster_peaks, extremal_index
+from tests.tails.samples import YEAR, codes, daily, english_rain, gpd
 
 
 def test_english_rain_matches_coles():

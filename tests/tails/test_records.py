@@ -1,11 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from tests.tails.samples import YEAR, codes, daily, gev, gpd
 
 import tailrace
-from tailrace.tails.answer import levels_answer
+from tailrace.tails.fit.answer import levels_answer
 from tailrace.tails.settings import LevelQuery
+from tests.tails.samples import YEAR, codes, daily, gev, gpd
 
 
 def years_of(series, **settings):

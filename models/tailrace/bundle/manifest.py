@@ -1,31 +1,24 @@
 """`manifest.json`: all that is known about a model apart from its graph."""
 
 import hashlib
-from typing import Any, Literal, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, create_model
 
 from tailrace.bundle import GRAPH_FILE, MANIFEST_FILE
-from tailrace.bundle.detector import Detector
-from tailrace.bundle.field_details import Eta, Grid, Storms
-from tailrace.bundle.predict_details import PredictDetails
-from tailrace.bundle.scenario_details import ScenarioDetails
+from tailrace.bundle.fields.schema import Grid
 from tailrace.errors import InputError
-from tailrace.evaluate.validation import Record, Validation
-from tailrace.schema import describe_problems
+from tailrace.evaluate.validation import Validation
+from tailrace.schema import Frozen, Notices, describe_problems
+
+if TYPE_CHECKING:
+    from tailrace.tasks.family import Family
 
 FORMAT_VERSION = 1
 
-Task = Literal["quantile", "anomaly", "scenario", "predict"]
-Tail = Literal["upper", "lower"]
 
-
-def sign_of(tail: str | None) -> int:
-    """What turns a tail into an upper one."""
-    return 1 if tail == "upper" else -1
-
-
-class Axis(Record):
+class Axis(Frozen):
     """One axis of a graph's input or output."""
 
     name: str
@@ -34,14 +27,14 @@ class Axis(Record):
     """Null for `row`, which the caller chooses."""
 
 
-class Tensor(Record):
+class Tensor(Frozen):
     """A float32 input or output of the graph."""
 
     name: str
     axes: list[Axis]
 
 
-class Column(Record):
+class Column(Frozen):
     """How one column of the user's table becomes one column of the graph's."""
 
     name: str
@@ -62,50 +55,13 @@ class Column(Record):
     """Bounds that the training data plainly showed. Quantiles and scenarios keep within them."""
 
 
-class Note(Record):
-    """A warning about the training data."""
+class Manifest(Frozen):
+    """The description of one trained model, apart from what only its family needs."""
 
-    code: str
-    message: str
-
-
-class History(Record):
-    """What a forecast reads of a series, in rows."""
-
-    horizon: int
-    window: int
-    """How many of the latest rows, in every column."""
-    memory: int
-    """How many of the target's latest values."""
-
-
-class Law(Record):
-    """What a quantile model needs to read its graph's outputs. Values are standardised."""
-
-    knot_probabilities: list[float]
-    """P(target <= knot) at each knot of the body."""
-    baseline: dict[str, list[float]]
-    """The `knots`, `scale` and `shape` of the law that ignores the predictors."""
-    covariance: list[list[float]]
-    """For the lower and the upper tail: var(log scale), cov(log scale, shape) and var(shape)."""
-    effective_rows: float
-    """The training rows, less what clustered exceedances take away."""
-    conformal_rates: list[float]
-    conformal_scores: list[list[float | None]]
-    """For each tail and rate, how many scales the bound lies beyond the threshold."""
-    usual_range: list[list[float]]
-    """The least and the greatest value of each column that is not flagged as out of range."""
-    stand_ins: list[list[float]]
-    """Rows of usual values, over which an unknown predictor is averaged."""
-    observations_per_year: float | None = None
-    history: History | None = None
-
-
-class Manifest(Record):
-    """Describes one trained model."""
+    FAMILIES: ClassVar[Sequence["Family"]] = ()
 
     format_version: int = FORMAT_VERSION
-    task: Task
+    task: str
     method: str
     graph_sha256: str
     inputs: list[Tensor]
@@ -120,18 +76,6 @@ class Manifest(Record):
     targets: list[Column] = Field(default_factory=list)
     """In place of `target`, where a model predicts several columns or the cells of a field."""
     target_grid: Grid | None = None
-    law: Law | None = None
-    """What a quantile model needs beside its graph."""
-    detector: Detector | None = None
-    """What an anomaly model needs beside its graph."""
-    scenario: ScenarioDetails | None = None
-    """What a scenario model needs beside its graph."""
-    predict: PredictDetails | None = None
-    """What a predict model needs beside its graph."""
-    eta: Eta | None = None
-    """The reference law, if the model was trained by eta-learning."""
-    storms: Storms | None = None
-    """What a generator of fields needs beside its graph."""
     settings: dict[str, Any]
     """The training options, with defaults filled in."""
     data_sha256: str
@@ -142,7 +86,7 @@ class Manifest(Record):
     tail_parameters: dict[str, dict[str, float]] = Field(default_factory=dict)
     """The fitted GPD tails by name: `threshold`, `scale`, `shape` and exceedance `rate`."""
     validation: Validation
-    warnings: list[Note] = Field(default_factory=list)
+    warnings: Notices = Field(default_factory=list)
 
     @property
     def column_names(self) -> list[str]:
@@ -151,12 +95,35 @@ class Manifest(Record):
     @property
     def answer_grid(self) -> Grid | None:
         """The grid of the fields that the model gives, if it gives fields."""
-        return self.grid if self.task == "scenario" else self.target_grid
+        return self.grid if self.inputs[0].name == "noise" else self.target_grid
 
     @property
-    def family(self) -> str:
-        """The module of `tailrace.bundle` that serves the model, and that of its card."""
-        return "storm" if self.storms else "eta" if self.eta else self.task
+    def family(self) -> "Family":
+        """The family of the model. One that builds on another also has that one's details."""
+        of_task = [family for family in self.FAMILIES if family.task == self.task]
+        present = [family for family in of_task if getattr(self, family.details.KEY)]
+        return present[-1] if present else of_task[0]
+
+    @property
+    def takes_series(self) -> bool:
+        """Whether the rows of one request are a series, oldest first, and not independent."""
+        return self.family.details.of(self).takes_series
+
+    @classmethod
+    def with_details_of(cls, families: Sequence["Family"], module: str) -> "type[Manifest]":
+        """The whole stored format: these fields, and one for the details of each family."""
+        fields: dict[str, Any] = {
+            family.details.KEY: (
+                family.details | None,
+                Field(None, description=f"Set for models of the {family.name} family."),
+            )
+            for family in families
+        }
+        tasks: Any = tuple(dict.fromkeys(family.task for family in families))
+        fields["task"] = Literal[tasks]
+        whole = create_model("StoredManifest", __base__=cls, __module__=module, **fields)
+        whole.FAMILIES = families
+        return whole
 
     @classmethod
     def from_json(cls, text: bytes | str) -> Self:
@@ -181,5 +148,26 @@ class Manifest(Record):
         return self.model_dump_json(indent=2).encode()
 
 
-class _Versioned(Record):
+class Details(Frozen):
+    """The base of the part of a manifest that belongs to one family of models."""
+
+    KEY: ClassVar[str]
+    """The manifest's field that holds it."""
+
+    @property
+    def takes_series(self) -> bool:
+        return False
+
+    @classmethod
+    def find(cls, manifest: Manifest) -> Self | None:
+        return getattr(manifest, cls.KEY)
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> Self:
+        if (found := cls.find(manifest)) is None:
+            raise InputError(f"the model's manifest is damaged: it has no {cls.KEY}")
+        return found
+
+
+class _Versioned(Frozen):
     format_version: int

@@ -8,7 +8,7 @@ import numpy as np
 
 from tailrace.bundle import GRAPH_FILE, MANIFEST_FILE
 from tailrace.bundle.encoder import Encoder
-from tailrace.bundle.field_encoder import FieldEncoder
+from tailrace.bundle.fields.encoder import FieldEncoder
 from tailrace.bundle.manifest import Manifest
 from tailrace.bundle.runtime import Runtime
 from tailrace.errors import InputError, Notice
@@ -46,7 +46,7 @@ class Model:
 
     @property
     def warnings(self) -> list[Notice]:
-        return [Notice(note.code, note.message) for note in self.manifest.warnings]
+        return list(self.manifest.warnings)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write `model.onnx` and `manifest.json` into `folder`, which is made if need be."""
@@ -69,7 +69,7 @@ class Model:
     def _evaluated(self, data: Any) -> tuple[Validation, int]:
         """The record on `data`, and how many rows that has."""
         from tailrace.data.frames import as_frame
-        from tailrace.evaluate.ordering import time_order
+        from tailrace.data.time.ordering import time_order
 
         frame = as_frame(data).rename(columns=str)
         return self._judge(frame, time_order(frame)), len(frame)

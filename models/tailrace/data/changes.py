@@ -7,11 +7,11 @@ import pandas as pd
 
 from tailrace.data import frames
 from tailrace.data.notes import KEY, shown
-from tailrace.data.options import Change
+from tailrace.data.options import ChangeKind
 from tailrace.errors import InputError
 
 
-def changes_of(pieces: Iterator[pd.DataFrame], kind: Change) -> Iterator[pd.DataFrame]:
+def changes_of(pieces: Iterator[pd.DataFrame], kind: ChangeKind) -> Iterator[pd.DataFrame]:
     """The pieces of one table in time order, each measurement replaced by its change.
 
     The first row has no change, and is left out.
@@ -32,7 +32,7 @@ def changes_of(pieces: Iterator[pd.DataFrame], kind: Change) -> Iterator[pd.Data
             yield changed
 
 
-def _changes(column: pd.Series, kind: Change) -> np.ndarray:
+def _changes(column: pd.Series, kind: ChangeKind) -> np.ndarray:
     values = column.to_numpy(np.float64, na_value=np.nan)
     rises = np.diff(values)
     if kind == "difference":

@@ -154,7 +154,7 @@ def _checked_values(given: np.ndarray, label: str) -> tuple[np.ndarray, list[Not
 
 
 def _times(array: "xr.DataArray", label: str) -> np.ndarray | None:
-    from tailrace.data.times import as_times, from_years
+    from tailrace.data.time.times import as_times, from_years
 
     dim = array.dims[0]
     if dim not in array.coords:

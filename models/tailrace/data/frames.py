@@ -8,9 +8,9 @@ import pandas as pd
 import pyarrow as pa
 
 from tailrace.data import names
-from tailrace.data.axis import TimeAxis
 from tailrace.data.fields import pick_field
 from tailrace.data.notes import KEY, listed, notes_of, shown
+from tailrace.data.time.axis import TimeAxis
 from tailrace.errors import InputError
 
 _MOST_SERIES = 2000

@@ -8,7 +8,7 @@ from tailrace.schema import Count, Options
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
-Change = Literal["difference", "relative", "log", "counter"]
+ChangeKind = Literal["difference", "relative", "log", "counter"]
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -23,8 +23,8 @@ def _as_words(value: Any) -> Any:
     return value
 
 
-Name = Annotated[str, Field(max_length=500)]
-Words = Annotated[tuple[Name, ...], BeforeValidator(_as_words), Field(max_length=50)]
+OptionText = Annotated[str, Field(max_length=500)]
+Words = Annotated[tuple[OptionText, ...], BeforeValidator(_as_words), Field(max_length=50)]
 
 
 class ReadOptions(Options):
@@ -34,15 +34,15 @@ class ReadOptions(Options):
     """Order of day, month and year in dates such as 01/02/2024."""
     decimal: DecimalMark | None = None
     """The decimal mark in numbers such as 1,234. The other mark then groups thousands."""
-    delimiter: Name | None = None
+    delimiter: OptionText | None = None
     """The character between fields, or `tab`, `space`, `comma`, `semicolon`."""
-    encoding: Name | None = None
+    encoding: OptionText | None = None
     """The text encoding, such as `utf-8` or `cp1252`."""
     header_row: Annotated[Count, Field(ge=0, le=1000)] | None = None
     """The line or sheet row that holds the column names, from 1. 0 says that there is none."""
-    sheet: Name | None = None
+    sheet: OptionText | None = None
     """The sheet of a workbook, or the member of a zip archive."""
-    time_column: Name | None = None
+    time_column: OptionText | None = None
     """The column that holds the times. `none` reads the table without times."""
     missing: Words = ()
     """More words or numbers that stand for a missing value, such as `-1,M`."""
@@ -50,7 +50,7 @@ class ReadOptions(Options):
     """Keep numbers that look like missing-value codes, such as -999, and historic peaks."""
     where: Words = ()
     """Keep only the rows that match each `column=value`, such as `ELEMENT=PRCP`."""
-    changes: Change | None = None
+    changes: ChangeKind | None = None
     """Read each value's change since the time before: `relative` or `log` for prices,
     `difference`, or `counter` for the increase per second of a count that may be reset."""
 

@@ -13,16 +13,16 @@ import pandas as pd
 import pyarrow as pa
 
 from tailrace.data.changes import changes_of
-from tailrace.data.columnar import read_columnar
-from tailrace.data.columns import RawTable, Typist
-from tailrace.data.delimited import read_delimited
+from tailrace.data.files.columnar import read_columnar
+from tailrace.data.files.columns import ColumnTyper, RawTable
+from tailrace.data.files.delimited import read_delimited
+from tailrace.data.files.json_rows import read_records, starts_as_json
+from tailrace.data.files.sheets import read_sheet
+from tailrace.data.files.source import Source, is_zarr, local_path, open_source, too_large
+from tailrace.data.files.winfap import as_table_text
 from tailrace.data.frames import describe_interleaving
 from tailrace.data.notes import KEY, Notes, listed
 from tailrace.data.options import ReadOptions
-from tailrace.data.records import read_records, starts_as_json
-from tailrace.data.sheets import read_sheet
-from tailrace.data.source import Source, is_zarr, local_path, open_source, too_large
-from tailrace.data.winfap import as_table_text
 from tailrace.errors import InputError
 
 MAX_BYTES = 4 << 30
@@ -82,11 +82,11 @@ def read_chunks(
 def _frames(
     source: Source, options: ReadOptions, whole: bool, strays_are_gaps: bool = False
 ) -> Iterator[pd.DataFrame]:
-    frames = _typed(_raw_tables(source, options, whole), Typist(options, strays_are_gaps))
+    frames = _typed(_raw_tables(source, options, whole), ColumnTyper(options, strays_are_gaps))
     return changes_of(frames, options.changes) if options.changes else frames
 
 
-def _typed(tables: Iterator[RawTable], typist: Typist) -> Iterator[pd.DataFrame]:
+def _typed(tables: Iterator[RawTable], typist: ColumnTyper) -> Iterator[pd.DataFrame]:
     count, where = 0, typist.options.where
     for raw in tables:
         frame = typist.frame(raw)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tailrace.data import names
 from tailrace.data.codes import SCREENED, find_codes, without_codes
 from tailrace.data.notes import KEY, Notes, Place, listed, notes_of, position, refuse_damaged, shown
-from tailrace.data.times import Times, as_times
+from tailrace.data.time.times import Times, as_times
 from tailrace.errors import InputError, Notice
 
 _PLAIN_TYPES = frozenset({float, int, type(None), np.float64})
@@ -208,7 +208,7 @@ def _own_times(values: Any, notes: Notes) -> Any:
     if index.dtype.kind in "Mm" or str(index.dtype).startswith("period"):
         return index
     if index.dtype.kind not in "iuf":
-        from tailrace.data.dates import looks_like_date
+        from tailrace.data.time.dates import looks_like_date
 
         first = index[0]
         dated = hasattr(first, "year") or (isinstance(first, str) and looks_like_date(first))

@@ -14,7 +14,7 @@ from tailrace.dependence.answer import dependence_answer
 from tailrace.dependence.answer_schema import DependenceAnswer
 from tailrace.dependence.pairs import Ladder
 from tailrace.dependence.settings import DependenceOptions
-from tailrace.dependence.table import Table, as_coordinates, read_table
+from tailrace.dependence.table import SeriesTable, as_coordinates, read_table
 from tailrace.errors import InputError, Notice
 
 _CURVES = [f"{name}{end}" for name in ("chi", "chi_bar") for end in ("", "_lower", "_upper")]
@@ -63,7 +63,7 @@ def extremal_dependence(data: Any, **options: Any) -> "ExtremalDependence":
 class ExtremalDependence:
     """What `extremal_dependence` found. Matrices are DataFrames, labelled by column."""
 
-    def __init__(self, table: Table, options: DependenceOptions) -> None:
+    def __init__(self, table: SeriesTable, options: DependenceOptions) -> None:
         self.options, self.rows = options, table.series.shape[1]
         self.warnings: list[Notice] = list(table.notices)
         series = table.series

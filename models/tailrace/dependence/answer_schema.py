@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
+from tailrace.schema import NoticeJson, Tail
+
 Verdict = Literal["dependent", "independent", "too little data"]
 
 
@@ -12,7 +14,7 @@ class Pair(TypedDict):
 
     a: str
     b: str
-    tail: Literal["upper", "lower"]
+    tail: Tail
     verdict: Verdict
     joint: int
     chi: float | None
@@ -26,12 +28,12 @@ class Pair(TypedDict):
     eta_upper: float | None
 
 
-class Curve(TypedDict):
+class ChiCurve(TypedDict):
     """A pair's chi and chi-bar at rising levels, with their bands."""
 
     a: str
     b: str
-    tail: Literal["upper", "lower"]
+    tail: Tail
     probability: list[float]
     chi: list[float | None]
     chi_lower: list[float | None]
@@ -50,7 +52,7 @@ class Edge(TypedDict):
     variogram: float
 
 
-class Graph(TypedDict):
+class GraphAnswer(TypedDict):
     """The Hüsler-Reiss graph. `chi_error` is the mean distance of its chi from the empirical."""
 
     method: Literal["tree", "eglearn", "emtp2"]
@@ -60,7 +62,7 @@ class Graph(TypedDict):
     positions: list[list[float]]
 
 
-class Components(TypedDict):
+class ComponentsAnswer(TypedDict):
     """`loadings` is components by columns, and `explained` each one's share on held-out rows."""
 
     rank: int
@@ -76,11 +78,6 @@ class Cluster(TypedDict):
     centre: list[float]
 
 
-class Note(TypedDict):
-    code: str
-    message: str
-
-
 class DependenceAnswer(TypedDict):
     """`chi` is columns by columns. `pairs` holds the tail asked for first, the strongest first."""
 
@@ -88,9 +85,9 @@ class DependenceAnswer(TypedDict):
     rows: int
     chi: list[list[float | None]]
     pairs: list[Pair]
-    curves: list[Curve]
-    graph: Graph | None
-    components: Components | None
+    curves: list[ChiCurve]
+    graph: GraphAnswer | None
+    components: ComponentsAnswer | None
     clusters: list[Cluster]
     settings: dict[str, Any]
-    warnings: list[Note]
+    warnings: list[NoticeJson]

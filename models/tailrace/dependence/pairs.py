@@ -24,7 +24,7 @@ _BAND_AGAINST_NORMAL = 0.7
 _NEGLIGIBLE_CHI = 0.1
 _NORMAL_CORRELATIONS = np.linspace(0.2, 0.97, 40)
 
-Columns = dict[str, np.ndarray]
+PairStatistics = dict[str, np.ndarray]
 
 
 class Ladder:
@@ -50,13 +50,13 @@ class Ladder:
         freedom = self._blocks - 1
         self._share = ndtr(stdtrit(freedom, (1 - confidence) / 2) * math.sqrt(1 + 1 / freedom))
 
-    def measure(self, pairs: np.ndarray) -> Columns:
+    def measure(self, pairs: np.ndarray) -> PairStatistics:
         starts = range(0, len(pairs), _PAIRS_AT_ONCE)
         with np.errstate(divide="ignore", invalid="ignore"):
             parts = [self._measure(pairs[at : at + _PAIRS_AT_ONCE]) for at in starts]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def _measure(self, pairs: np.ndarray) -> Columns:
+    def _measure(self, pairs: np.ndarray) -> PairStatistics:
         blocks = self._counts(pairs)
         # Axes: pair, rung, resample. The first resample is the data themselves.
         rows, own, joint = (part @ self._weights.T for part in blocks)
@@ -80,7 +80,9 @@ class Ladder:
         spread_out = np.count_nonzero(blocks[2][:, base], axis=1) >= _FEWEST_JOINT_BLOCKS
         return found | {"verdict": self._verdicts(found, spread_out, unseen[:, self.main])}
 
-    def _verdicts(self, found: Columns, spread_out: np.ndarray, unseen: np.ndarray) -> np.ndarray:
+    def _verdicts(
+        self, found: PairStatistics, spread_out: np.ndarray, unseen: np.ndarray
+    ) -> np.ndarray:
         lasting, linked = found["lasting"], spread_out & (found["net_lower"] > 0)
         negligible = np.maximum(found["net_upper"], unseen) < _NEGLIGIBLE_CHI
         lasts = linked & (lasting >= _LASTS) & (found["lasting_lower"] > _SURELY_LASTS)
@@ -112,7 +114,7 @@ class Ladder:
         own = seen * ((first >= rungs) / 2 + (second >= rungs) / 2)
         return seen[None] @ table, own @ table, (np.minimum(first, second) >= rungs) @ table
 
-    def _banded(self, name: str, values: np.ndarray) -> Columns:
+    def _banded(self, name: str, values: np.ndarray) -> PairStatistics:
         ordered, known = np.sort(values[..., 1:]), np.sum(~np.isnan(values[..., 1:]), -1)[..., None]
         outer = (self._share * known).astype(int)
         lower, upper = (

@@ -4,11 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from tailrace.schema import ColumnName, Count, Number, Options
+from tailrace.schema import ColumnName, Count, Number, Options, Tail
 
 MOST_COLUMNS = 1000
 
-Tail = Literal["upper", "lower"]
 GraphKind = Literal["auto", "tree", "eglearn", "emtp2"]
 Clustering = Literal["k-means", "k-pc", "spectral"]
 

@@ -17,14 +17,14 @@ from tailrace.errors import InputError, Notice
 FEWEST_ROWS = 30
 
 
-class Table(NamedTuple):
+class SeriesTable(NamedTuple):
     labels: list[Any]
     series: np.ndarray
     """Columns by rows, with NaN for gaps. Rows that are near in time lie next to each other."""
     notices: list[Notice]
 
 
-def read_table(data: Any, wanted: list[str] | None) -> Table:
+def read_table(data: Any, wanted: list[str] | None) -> SeriesTable:
     frame = as_frame(data)
     if frame.shape[1] > 10 * MOST_COLUMNS:
         raise InputError(f"the table has {frame.shape[1]:,} columns: is it transposed?")
@@ -59,7 +59,7 @@ def read_table(data: Any, wanted: list[str] | None) -> Table:
         values[:] = column_values(frame[label])
     series = _ordered(series, frame.index)
     notices += note_wandering(wandering(zip(labels, series, strict=True)))
-    return Table(labels, series, [*notes_of(frame).about(*labels), *notices])
+    return SeriesTable(labels, series, [*notes_of(frame).about(*labels), *notices])
 
 
 def _why_unused(label: Any, column: pd.Series) -> str | None:

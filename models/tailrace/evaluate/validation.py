@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import Field
 
-Table = dict[str, list[float | str | None]]
+from tailrace.schema import Frozen
+
+ColumnLists = dict[str, list[float | str | None]]
 """Columns of equal length, by name."""
 
 
@@ -13,15 +15,7 @@ def rows_of(table: Mapping[str, list[Any]]) -> list[tuple[Any, ...]]:
     return list(zip(*table.values(), strict=True))
 
 
-class Record(BaseModel):
-    """The base of all that a manifest holds."""
-
-    model_config = ConfigDict(
-        frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-    )
-
-
-class Check(Record):
+class Check(Frozen):
     """How often something happened on held-out rows, beside how often the model expected it."""
 
     name: str
@@ -30,16 +24,16 @@ class Check(Record):
     passed: bool
 
 
-class Validation(Record):
+class Validation(Frozen):
     """The model's record on rows that it was not fitted to."""
 
     passed: bool
     """Whether every check passed. `promote="if_valid"` follows this."""
     rows: int
     """How many rows it rests on."""
-    checks: list[Check] = []
-    figures: dict[str, float] = {}
-    tables: dict[str, Table] = {}
+    checks: list[Check] = Field(default_factory=list)
+    figures: dict[str, float] = Field(default_factory=dict)
+    tables: dict[str, ColumnLists] = Field(default_factory=dict)
     """What the model card draws and lists."""
 
     @classmethod

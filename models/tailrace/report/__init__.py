@@ -9,8 +9,8 @@ from tailrace.errors import InputError
 
 if TYPE_CHECKING:
     from tailrace.bundle.manifest import Manifest
-    from tailrace.tails.grid import GridFit
-    from tailrace.tails.result import Fit
+    from tailrace.tails.fit.result import Fit
+    from tailrace.tails.grid.result import GridFit
 
 
 def report_html(fit: "Fit | GridFit", *, source: str | None = None, **asked: Any) -> str:
@@ -19,7 +19,7 @@ def report_html(fit: "Fit | GridFit", *, source: str | None = None, **asked: Any
     `source` names the data in the footer.
     """
     from tailrace.report import fit_summary, grid_summary, page
-    from tailrace.tails.result import Fit
+    from tailrace.tails.fit.result import Fit
     from tailrace.tails.settings import LevelQuery
 
     query = LevelQuery.checked(asked)
@@ -41,7 +41,8 @@ def write_report(fit: "Fit | GridFit", path: str | os.PathLike[str], **asked: An
 
 def model_card(manifest: "Manifest", evaluation: Mapping[str, Any] | None = None) -> str:
     """One self-contained page on a model's held-out record, or on an answer of `model.evaluate`."""
-    from tailrace.report import cards, page
+    from tailrace.report import card as cards
+    from tailrace.report import page
 
-    panels = cards.section(manifest).panels(manifest, cards.validation_of(manifest, evaluation))
+    panels = manifest.family.card().panels(manifest, cards.validation_of(manifest, evaluation))
     return page.render(cards.summarise(manifest, evaluation), panels)

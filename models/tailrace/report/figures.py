@@ -8,9 +8,9 @@ import plotly.graph_objects as go
 from tailrace.errors import InputError
 from tailrace.report.style import ACCENT, INK, MARK, MUTED, add_band, as_text, new_figure
 from tailrace.report.wording import brief, main_row
-from tailrace.tails import diagnostics
-from tailrace.tails.record import decimal_years
-from tailrace.tails.result import Fit
+from tailrace.tails.fit import diagnostics
+from tailrace.tails.fit.result import Fit
+from tailrace.tails.records.record import decimal_years
 from tailrace.tails.settings import LevelQuery
 
 _MOST_POINTS = 3000

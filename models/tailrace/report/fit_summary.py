@@ -17,10 +17,10 @@ from tailrace.report.wording import (
     printable,
     some_names,
 )
-from tailrace.tails.answer import levels_answer
 from tailrace.tails.answer_schema import LevelsAnswer
-from tailrace.tails.record import YEAR, to_dates
-from tailrace.tails.result import Fit
+from tailrace.tails.fit.answer import levels_answer
+from tailrace.tails.fit.result import Fit
+from tailrace.tails.records.record import YEAR, to_dates
 from tailrace.tails.settings import LevelQuery
 
 _ESTIMATORS = {

@@ -16,15 +16,15 @@ from tailrace.report.wording import (
     main_row,
     printable,
 )
-from tailrace.tails.answer import levels_answer
-from tailrace.tails.cells import STATUS_MEANINGS
-from tailrace.tails.fitting import fit_series
+from tailrace.tails.fit.answer import levels_answer
+from tailrace.tails.fit.fitting import fit_series
+from tailrace.tails.grid.cells import STATUS_MEANINGS
 from tailrace.tails.settings import LevelQuery
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from tailrace.tails.grid import GridFit
+    from tailrace.tails.grid.result import GridFit
 
 _STATUS_WORDS = {
     "ok": "fitted",

@@ -15,13 +15,13 @@ from tailrace.report import figures, style
 from tailrace.report.grid_summary import variable
 from tailrace.report.maps import cell_map
 from tailrace.report.wording import Panel, Summary, Table, level_name, printable
-from tailrace.tails.result import Fit
+from tailrace.tails.fit.result import Fit
 from tailrace.tails.settings import LevelQuery
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from tailrace.tails.grid import GridFit
+    from tailrace.tails.grid.result import GridFit
 
 _NUMBER = re.compile(r"[-+>]?\d|unbounded|unknown|none")
 

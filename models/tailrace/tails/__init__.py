@@ -1,0 +1,1 @@
+"""Classical extreme value analysis in NumPy and numba: fits, intervals, grids and streams."""

@@ -4,6 +4,8 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from tailrace.schema import NoticeJson
+
 PeriodUnit = Literal["years", "blocks", "observations"]
 
 
@@ -78,13 +80,6 @@ class GoodnessOfFit(TypedDict):
     p_value: float
 
 
-class WarningRow(TypedDict):
-    """Something doubtful about the data or the question."""
-
-    code: str
-    message: str
-
-
 class LevelsAnswer(TypedDict):
     """Return levels, with the settings that were resolved and any further answers asked for."""
 
@@ -93,7 +88,7 @@ class LevelsAnswer(TypedDict):
     period_unit: PeriodUnit
     confidence: float
     settings: dict[str, Any]
-    warnings: list[WarningRow]
+    warnings: list[NoticeJson]
     return_periods: NotRequired[list[PeriodRow]]
     value_at_risk: NotRequired[list[RiskRow]]
     expected_shortfall: NotRequired[list[RiskRow]]

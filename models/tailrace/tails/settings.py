@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tailrace.schema import Count, Number, Options, Positive
+from tailrace.schema import Count, Number, Options, Positive, Tail
 
 ESTIMATOR_VERSION = 1
 """Part of every cache key. Raise it when the same data and settings give another fit."""
@@ -15,7 +15,7 @@ Interval = Literal["auto", "corrected", "profile", "delta", "bootstrap", "poster
 
 Probability = Annotated[Number, Field(ge=1e-15, lt=1)]
 Month = Annotated[Count, Field(ge=1, le=12)]
-Covariates = Annotated[tuple[str, ...], Field(max_length=8)]
+CovariateNames = Annotated[tuple[str, ...], Field(max_length=8)]
 
 
 class FitSettings(Options):
@@ -24,7 +24,7 @@ class FitSettings(Options):
     distribution: Distribution = "auto"
     """`auto` is `gev` for annual values and `gpd` for a dense series or with a threshold.
     `glo` is the generalised logistic, `lp3` log-Pearson III."""
-    tail: Literal["upper", "lower"] = "upper"
+    tail: Tail = "upper"
     """Which extremes matter. Answers keep the data's own units and sign."""
     estimator: Estimator = "auto"
     """`auto` is `mle`, but `penalised` below 30 extremes or when the shape runs to its bound.
@@ -62,13 +62,13 @@ class FitSettings(Options):
     fixed_shape: Annotated[Number, Field(gt=-1, le=3)] | None = None
     """Hold the shape at this value. Positive is a heavy tail."""
 
-    location_covariates: Covariates = ()
+    location_covariates: CovariateNames = ()
     """Columns in which the location is linear. `time` gives a trend per year."""
-    scale_covariates: Covariates = ()
+    scale_covariates: CovariateNames = ()
     """Columns in which the log of the scale is linear."""
-    shape_covariates: Covariates = ()
+    shape_covariates: CovariateNames = ()
     """Columns in which the shape is linear."""
-    rate_covariates: Covariates = ()
+    rate_covariates: CovariateNames = ()
     """Columns in which the log of the rate of exceedances is linear, for `gpd`."""
 
     historical_peaks: Annotated[tuple[Number, ...], Field(max_length=1000)] = ()

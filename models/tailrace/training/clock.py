@@ -7,7 +7,7 @@ import pandas as pd
 
 from tailrace.data.series import as_series
 from tailrace.errors import InputError
-from tailrace.tails.record import Record, read_record
+from tailrace.tails.records.record import Record, read_record
 from tailrace.tails.settings import FitSettings
 from tailrace.training.run import Run
 

@@ -6,8 +6,8 @@ import pandas as pd
 from tailrace.bundle.encoder import category_label, numbers_in, plain_column
 from tailrace.bundle.manifest import Column
 from tailrace.data.names import names_identifier, names_time
+from tailrace.data.time.ordering import holds_times
 from tailrace.errors import InputError
-from tailrace.evaluate.ordering import holds_times
 
 MOST_CATEGORIES = 200
 _FEW_VALUES = 10

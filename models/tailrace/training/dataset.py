@@ -11,8 +11,8 @@ from tailrace.bundle.encoder import Encoder
 from tailrace.bundle.manifest import Column
 from tailrace.data.frames import as_frame
 from tailrace.data.notes import listed, notes_of, refuse_damaged
+from tailrace.data.time.ordering import counts_time, times_of
 from tailrace.errors import InputError
-from tailrace.evaluate.ordering import counts_time, times_of
 from tailrace.training.columns import describe, why_unused
 from tailrace.training.options import TaskOptions
 from tailrace.training.run import Run
@@ -38,7 +38,7 @@ class Needs(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Dataset:
+class TrainingTable:
     columns: list[Column]
     rows: np.ndarray
     """Standardised float32, with codes for categories and NaN for gaps."""
@@ -64,7 +64,7 @@ def folds(rows: int, count: int, timed: bool, random: np.random.Generator) -> np
     return random.permutation(rows) % count
 
 
-def prepare(data: Any, options: TaskOptions, needs: Needs, run: Run) -> Dataset:
+def prepare(data: Any, options: TaskOptions, needs: Needs, run: Run) -> TrainingTable:
     frame = as_frame(data).rename(columns=str)
     target_name: str | None = getattr(options, "target", None)
     named = [*(options.columns or []), *([] if target_name is None else [target_name])]
@@ -98,7 +98,7 @@ def prepare(data: Any, options: TaskOptions, needs: Needs, run: Run) -> Dataset:
         order = times.argsort(kind="stable")
         matrix, times = matrix[order], times[order]
     standard = Encoder(columns).standardise(matrix)
-    return Dataset(
+    return TrainingTable(
         columns=columns[: len(names)],
         rows=standard[:, : len(names)],
         target=target,

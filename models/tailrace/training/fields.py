@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tailrace.bundle.field_details import Coordinate, Grid
-from tailrace.bundle.field_encoder import FieldEncoder
-from tailrace.bundle.grid import at_cells, is_geographic, own_coordinate, positions
+from tailrace.bundle.fields.encoder import FieldEncoder
+from tailrace.bundle.fields.grid import at_cells, is_geographic, own_coordinate, positions
+from tailrace.bundle.fields.schema import Coordinate, Grid
 from tailrace.bundle.manifest import Column
 from tailrace.data.fields import Fields
 from tailrace.data.notes import shown

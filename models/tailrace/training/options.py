@@ -30,7 +30,7 @@ class Method(NamedTuple):
     task: str
     name: str
     fit: str
-    """`module:function` of what fills the slot in `tailrace.training.<task>.skeleton`."""
+    """`module:function` of the function that the family's skeleton calls. It is imported lazily."""
     options: type[TaskOptions]
-    folder: str | None = None
-    """The package below `tailrace.training` with the method's skeleton, if not its task's."""
+    for_yearly_maxima: bool = False
+    """Whether `auto` prefers it to its family's default when the fields are yearly maxima."""

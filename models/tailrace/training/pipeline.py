@@ -2,69 +2,79 @@
 
 import hashlib
 from dataclasses import replace
-from importlib import import_module
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from tailrace.bundle import model_class, open_bundle
-from tailrace.bundle.manifest import Manifest, Note
+from tailrace.bundle.manifest import Manifest
+from tailrace.errors import Notice
 from tailrace.training import Progress
-from tailrace.training.dataset import Dataset, prepare
+from tailrace.training.dataset import TrainingTable
 from tailrace.training.export import TorchRuntime, export, signature
 from tailrace.training.options import Method, TaskOptions
 from tailrace.training.run import Run, Trained, choose_device, one_thread
-from tailrace.training.table import choose
 
 if TYPE_CHECKING:
-    from tailrace.bundle import AnyModel
+    from tailrace.bundle.model import Model
 
 
 def run_training(
     data: Any,
+    schema: type[Manifest],
     method: Method,
     options: TaskOptions,
     device: str,
     progress: Progress | None,
     *,
     exported: bool = True,
-) -> "AnyModel":
-    """A model that is not `exported` answers through torch and has no graph to save."""
+) -> "Model":
+    """Train a model whose manifest is a `schema`. Unless `exported`, it answers through torch."""
     run = Run(choose_device(device), np.random.default_rng(options.seed), progress)
-    skeleton = import_module(f"tailrace.training.{method.folder or method.task}.skeleton")
-    prepare_for_task = getattr(skeleton, "prepare", prepare)
+    skeleton = next(f for f in schema.FAMILIES if method in f.methods).skeleton()
     fit = resolve_name(method.fit)  # First, so that the libraries it loads are held to one thread.
     with one_thread():
         checking = run.part(0, 0.05, "checking the data")
-        dataset = prepare_for_task(data, options, skeleton.NEEDS, checking)
+        dataset = skeleton.prepare(data, options, skeleton.NEEDS, checking)
         with torch.enable_grad():
-            trained: Trained = skeleton.train(dataset, fit, options, run.part(0.05, 0.8, "fitting"))
+            trained = skeleton.train(dataset, fit, options, run.part(0.05, 0.8, "fitting"))
         if exported:
             graph, difference = export(trained, run.part(0.8, 1, "exporting"))
             validation = trained.validation.extended({"export_difference": difference}, {})
             trained = replace(trained, validation=validation)
-            manifest = _manifest(dataset, method, options, trained, graph, run)
-            model = open_bundle(manifest.to_json(), graph, device)
+            manifest = _manifest(schema, dataset, method, options, trained, graph, run)
+            # Read back, so that the model is the one that loading its files would give.
+            model = manifest.family.model()(schema.from_json(manifest.to_json()), graph, device)
         else:
-            model = unexported(dataset, method, options, trained, run)
+            model = unexported(schema, dataset, method, options, trained, run)
     run.part(1, 1, "done")
     return model
 
 
 def unexported(
-    dataset: Dataset, method: Method, options: TaskOptions, trained: Trained, run: Run
-) -> "AnyModel":
-    manifest = _manifest(dataset, method, options, trained, b"", run)
-    return model_class(manifest)(manifest, b"", TorchRuntime(trained))
+    schema: type[Manifest],
+    dataset: TrainingTable,
+    method: Method,
+    options: TaskOptions,
+    trained: Trained,
+    run: Run,
+) -> "Model":
+    manifest = _manifest(schema, dataset, method, options, trained, b"", run)
+    return manifest.family.model()(manifest, b"", TorchRuntime(trained))
 
 
 def _manifest(
-    dataset: Dataset, method: Method, options: TaskOptions, trained: Trained, graph: bytes, run: Run
+    schema: type[Manifest],
+    dataset: TrainingTable,
+    method: Method,
+    options: TaskOptions,
+    trained: Trained,
+    graph: bytes,
+    run: Run,
 ) -> Manifest:
     failures = [
-        Note(
+        Notice(
             code="failed_check",
             message=f"Held-out {check.name}: {check.observed:g} where the model expects "
             f"{check.expected:.3g}. Its tail may be wrong, or the data may drift.",
@@ -73,7 +83,7 @@ def _manifest(
         if not check.passed
     ]
     inputs, outputs = signature(trained)
-    return Manifest.model_validate(
+    return schema.model_validate(
         {
             "task": method.task,
             "method": method.name,
@@ -89,15 +99,7 @@ def _manifest(
             "holds_training_rows": trained.holds_training_rows,
             "tail_parameters": trained.tail_parameters,
             "validation": trained.validation,
-            "warnings": [Note(code=code, message=text) for code, text in run.notices] + failures,
+            "warnings": run.notices + failures,
             **trained.details,
         }
     )
-
-
-def draft(
-    data: Any, *, task: str, method: str = "auto", progress: Progress | None = None, **options: Any
-) -> Any:
-    """`train` on the CPU without the seconds of the export, for studies that only ask a model."""
-    line, checked = choose(data, task, method, options)
-    return run_training(data, line, checked, "cpu", progress, exported=False)

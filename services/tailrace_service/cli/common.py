@@ -15,8 +15,8 @@ from pydantic.fields import FieldInfo
 import tailrace
 from tailrace.errors import InputError
 from tailrace.schema import describe_problems
+from tailrace_service.api.texts import field_kinds, parse_texts
 from tailrace_service.settings import Settings
-from tailrace_service.texts import field_kinds, parse_texts
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -1,7 +1,7 @@
 """Commands that judge models on data they have not seen."""
 
 from tailrace.data.options import ReadOptions
-from tailrace.training.quantile.backtest_options import BacktestOptions
+from tailrace.tasks.quantile.backtest.options import BacktestOptions
 from tailrace_service.cli.common import (
     AsJson,
     File,
@@ -29,7 +29,8 @@ def evaluate(
 
     With --server the model is downloaded, which takes an admin key.
     """
-    from tailrace.report import cards, model_card
+    from tailrace.report import card as cards
+    from tailrace.report import model_card
 
     if report:
         check_destination(report, file)
@@ -56,8 +57,8 @@ def backtest(
     as_json: AsJson = False,
 ) -> None:
     """Refit a quantile method forward in time, and run Kupiec's and Christoffersen's tests."""
-    from tailrace.report.cards.backtest import panels, summarise
-    from tailrace.training.quantile.backtest import backtest
+    from tailrace.tasks.quantile.backtest.refits import backtest
+    from tailrace.tasks.quantile.backtest.report import panels, summarise
 
     if report:
         check_destination(report, file)

@@ -9,12 +9,12 @@ from typing import Any
 import xarray as xr
 from dask.callbacks import Callback
 
+from tailrace.data.files.source import is_zarr
 from tailrace.data.names import names_time
 from tailrace.data.notes import listed
-from tailrace.data.source import is_zarr
 from tailrace.errors import InputError
-from tailrace.tails.cells import plan_cells
-from tailrace.tails.grid import GridFit, fit_grid
+from tailrace.tails.grid.cells import plan_cells
+from tailrace.tails.grid.result import GridFit, fit_grid
 from tailrace.tails.settings import FitSettings, LevelQuery
 from tailrace_service.cli.common import progress_bars
 

@@ -87,8 +87,8 @@ def _page() -> Any:
 
 def _of_table(data: Any, column: str | None, settings: FitSettings, query: LevelQuery) -> Found:
     from tailrace.report.fit_summary import summarise
-    from tailrace.tails.answer import levels_answer
-    from tailrace.tails.fitting import fit_table
+    from tailrace.tails.fit.answer import levels_answer
+    from tailrace.tails.fit.fitting import fit_table
 
     fit = fit_table(data, column, settings)
     found = levels_answer(fit, query)

@@ -11,7 +11,7 @@ import numpy as np
 import typer
 
 from tailrace.errors import InputError
-from tailrace_service.formats import ARROW, CSV, as_texts, table_pieces
+from tailrace_service.api.formats import ARROW, CSV, as_texts, table_pieces
 
 _SCREENFUL = 40
 

@@ -17,7 +17,7 @@ from tailrace.errors import InputError
 from tailrace.schema import Options
 from tailrace.tails.stream.settings import Duration, StreamSettings, seconds_of
 from tailrace_service.errors import UnavailableError
-from tailrace_service.state.observations import Part, Write
+from tailrace_service.state.observations import StreamPart, Write
 
 if TYPE_CHECKING:
     import httpx
@@ -116,7 +116,7 @@ def _range(
         ) from None
 
 
-def _part(family: str, series: dict[str, Any]) -> Part:
+def _part(family: str, series: dict[str, Any]) -> StreamPart:
     if "values" not in series:
         raise InputError("the query gives histograms: ask for a number, as with histogram_quantile")
     labels = series["metric"]
@@ -124,7 +124,7 @@ def _part(family: str, series: dict[str, Any]) -> Part:
     values[np.isinf(values)] = math.nan
     name = re.sub(r"\W", "_", labels.get("__name__", "query"), flags=re.ASCII)[:80]
     stamps = np.rint(1000 * times).astype("datetime64[ms]")
-    return Part(f"{name}.{family}.{_digest(labels)}", values, stamps, labels)
+    return StreamPart(f"{name}.{family}.{_digest(labels)}", values, stamps, labels)
 
 
 def _digest(value: Any) -> str:

@@ -12,14 +12,9 @@ from tailrace.data.notes import notes_of
 from tailrace.data.options import ReadOptions
 from tailrace.errors import InputError
 from tailrace.schema import Options
-from tailrace_service.cli import outputs
-from tailrace_service.cli.common import AsJson, File, progress_bars, read_file, warner
-from tailrace_service.cli.outputs import Output
-from tailrace_service.cli.remote import Remote
-from tailrace_service.cli.summaries import check_destination
-from tailrace_service.fields import to_netcdf
-from tailrace_service.formats import json_pieces
-from tailrace_service.operations import (
+from tailrace_service.api.fields import to_netcdf
+from tailrace_service.api.formats import json_pieces
+from tailrace_service.api.questions import (
     EXCEEDANCE,
     FORECAST,
     PREDICT,
@@ -32,12 +27,17 @@ from tailrace_service.operations import (
     runs_whole,
     takes_series,
 )
+from tailrace_service.cli import outputs
+from tailrace_service.cli.common import AsJson, File, progress_bars, read_file, warner
+from tailrace_service.cli.outputs import Output
+from tailrace_service.cli.remote import Remote
+from tailrace_service.cli.summaries import check_destination
 from tailrace_service.settings import Settings
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from tailrace.bundle import AnyModel
+    from tailrace.bundle.model import Model
     from tailrace_service.client import RemoteModel
 
 Name = Annotated[str, typer.Argument(help="A published model: NAME, or NAME@3 for a version.")]
@@ -94,7 +94,7 @@ score, quantiles, forecast, exceedance, predict = map(
 )
 
 
-def open_published(settings: Settings, reference: str) -> tuple["AnyModel", int]:
+def open_published(settings: Settings, reference: str) -> tuple["Model", int]:
     from tailrace_service.state import State
     from tailrace_service.state.registry import split_reference
 
@@ -104,7 +104,7 @@ def open_published(settings: Settings, reference: str) -> tuple["AnyModel", int]
     return registry.open(version, settings.device), version.version
 
 
-def _from_model(model: "AnyModel", version: int, question: Question) -> Iterable[bytes]:
+def _from_model(model: "Model", version: int, question: Question) -> Iterable[bytes]:
     operation, options = question.operation, question.options
     if outputs.is_netcdf(question.output):
         outputs.require_fields(model)
@@ -156,7 +156,7 @@ def _times(chunk: Any) -> "pd.Index | None":
 
 def _chunks(question: Question, whole: bool, in_order: bool) -> Iterator[Any]:
     from tailrace.data.reader import read_chunks
-    from tailrace.evaluate.ordering import time_order
+    from tailrace.data.time.ordering import time_order
 
     done, options, warn = 0, question.reading.model_dump(exclude_unset=True), warner()
     if whole:

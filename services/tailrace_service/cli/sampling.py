@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.bundle.scenario_query import ScenarioQuery
 from tailrace.errors import InputError
+from tailrace.tasks.scenario.schema import ScenarioQuery
+from tailrace_service.api.fields import to_netcdf
+from tailrace_service.api.formats import json_pieces, to_json
+from tailrace_service.api.questions import require_task
+from tailrace_service.api.scenarios import draw_scenarios
 from tailrace_service.cli import outputs
 from tailrace_service.cli.common import AsJson, print_warnings, progress_bars
 from tailrace_service.cli.outputs import Output
 from tailrace_service.cli.queries import Name, open_published
 from tailrace_service.cli.remote import Remote
-from tailrace_service.fields import to_netcdf
-from tailrace_service.formats import json_pieces, to_json
-from tailrace_service.operations import require_task
-from tailrace_service.scenarios import draw_scenarios
 from tailrace_service.settings import Settings
 
 

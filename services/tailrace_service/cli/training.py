@@ -1,6 +1,6 @@
 """Commands that publish and list models."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import orjson
 import typer
@@ -10,7 +10,7 @@ from rich.table import Table
 import tailrace
 from tailrace.data.options import ReadOptions
 from tailrace.errors import InputError
-from tailrace.schema import Options
+from tailrace.schema import Options, Tail
 from tailrace_service.cli.common import (
     AsJson,
     File,
@@ -44,7 +44,7 @@ class CommonOptions(Options):
 
     columns: list[str] | None = None
     """The columns to learn from; by default all."""
-    tail: Literal["upper", "lower"] | None = None
+    tail: Tail | None = None
     """The side that is bad: lower for returns."""
     severity: dict[str, Any] | list[float] | str | None = None
     """What ranks scenarios: sum, mean, max, min, a column, or weights."""

@@ -12,7 +12,7 @@ from tailrace_service.client.connection import Connection, as_query, path_of
 from tailrace_service.client.fits import RemoteFit, stated_law
 from tailrace_service.client.jobs import Progress, RemoteJob
 from tailrace_service.client.models import RemoteModel
-from tailrace_service.client.streams import Event, RemoteStream, follow, observe_many
+from tailrace_service.client.streams import RemoteStream, StreamEvent, follow, observe_many
 from tailrace_service.errors import ConflictError
 
 if TYPE_CHECKING:
@@ -203,7 +203,7 @@ class Client:
         frame.attrs = rest
         return frame
 
-    def events(self, after: int | None = None, **asked: Any) -> Iterator[Event]:
+    def events(self, after: int | None = None, **asked: Any) -> Iterator[StreamEvent]:
         """The alarms and levels of all streams, without end."""
         return follow(self.connection, "/v1/events", after, asked)
 

@@ -15,7 +15,7 @@ import orjson
 
 from tailrace.errors import InputError
 from tailrace_service import errors
-from tailrace_service.formats import JSON
+from tailrace_service.api.formats import JSON
 
 _REFUSALS: dict[int, type[Exception]] = {
     401: errors.UnauthenticatedError,

@@ -12,9 +12,9 @@ import pyarrow as pa
 from tailrace.data.fields import holds_fields
 from tailrace.data.frames import as_frame
 from tailrace.data.notes import refuse_damaged
+from tailrace.data.time.ordering import holds_times
 from tailrace.errors import InputError
-from tailrace.evaluate.ordering import holds_times
-from tailrace_service.limits import BODY_BYTES
+from tailrace_service.api.limits import BODY_BYTES
 
 _BOUNDS = {"ci_lower": -np.inf, "ci_upper": np.inf}
 

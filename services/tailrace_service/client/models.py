@@ -9,14 +9,14 @@ import orjson
 
 import tailrace
 from tailrace.errors import InputError
+from tailrace_service.api.formats import ARROW, JSON, NETCDF
 from tailrace_service.client.connection import Connection, as_json, as_query, path_of
-from tailrace_service.formats import ARROW, JSON, NETCDF
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-    from tailrace.bundle import AnyModel
+    from tailrace.bundle.model import Model
 
 # With reasons or many probabilities, this many rows still fit the limit on an answer's size.
 _ROWS_AT_ONCE = 100_000
@@ -183,9 +183,9 @@ class RemoteModel:
         """The model card, as one HTML page."""
         return self._connection.send("GET", f"{self.path}/card").text
 
-    def download(self, device: str = "auto") -> "AnyModel":
+    def download(self, device: str = "auto") -> "Model":
         """A local copy, which needs no service. It takes an admin key."""
-        from tailrace.bundle import open_bundle
+        from tailrace.tasks.bundles import open_bundle
 
         graph = self._connection.send("GET", f"{self.path}/model.onnx")
         fixed = path_of("models", f"{self.name}@{graph.headers['Tailrace-Version']}")
@@ -214,7 +214,7 @@ class RemoteModel:
 
     def _in_order(self, rows: Any) -> tuple["pd.DataFrame", np.ndarray | None]:
         """The rows as a frame, oldest first if that matters, and the order taken."""
-        from tailrace.evaluate.ordering import time_order
+        from tailrace.data.time.ordering import time_order
         from tailrace_service.client.frames import model_rows
 
         order = None

@@ -34,7 +34,7 @@ class Observed(NamedTuple):
     alarms: list[dict[str, Any]]
 
 
-class Event(NamedTuple):
+class StreamEvent(NamedTuple):
     id: int
     kind: str
     """`alarm` or `levels`."""
@@ -110,7 +110,7 @@ class RemoteStream:
     def delete_peak(self, index: int) -> None:
         self._connection.delete(f"{self.path}/peaks/{index:d}")
 
-    def events(self, after: int | None = None, **asked: Any) -> Iterator[Event]:
+    def events(self, after: int | None = None, **asked: Any) -> Iterator[StreamEvent]:
         """Alarms and levels as they happen, or from the event with the id `after`."""
         return follow(self._connection, f"{self.path}/events", after, asked)
 
@@ -128,7 +128,7 @@ def observe_many(
 
 def follow(
     connection: Connection, path: str, after: int | None, asked: dict[str, Any]
-) -> Iterator[Event]:
+) -> Iterator[StreamEvent]:
     """Events without end. A lost connection resumes after the last one that was seen."""
     while True:
         resumed = {} if after is None else {"Last-Event-ID": str(after)}
@@ -137,5 +137,5 @@ def follow(
             for event in EventSource(response).iter_sse():
                 if event.data:
                     after = int(event.id)
-                    yield Event(after, event.event, orjson.loads(event.data))
+                    yield StreamEvent(after, event.event, orjson.loads(event.data))
         pause(0)

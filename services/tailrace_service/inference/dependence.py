@@ -4,7 +4,7 @@ from typing import Any
 
 from tailrace.dependence.settings import DependenceOptions
 from tailrace.errors import InputError
-from tailrace_service import limits
+from tailrace_service.api import limits
 from tailrace_service.state import State
 
 

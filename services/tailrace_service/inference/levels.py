@@ -12,14 +12,14 @@ from cachetools import TTLCache
 from tailrace.errors import InputError
 from tailrace.tails.answer_schema import LevelsAnswer
 from tailrace.tails.settings import FitSettings, LevelQuery
-from tailrace_service.formats import to_json
+from tailrace_service.api.formats import to_json
 from tailrace_service.inference import metrics
 from tailrace_service.inference.threads import fitting
 from tailrace_service.state import State
 from tailrace_service.state.fits import cached_fit, fit_key
 
 if TYPE_CHECKING:
-    from tailrace.tails.result import Fit
+    from tailrace.tails.fit.result import Fit
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ class CachedLevelsAnswer(LevelsAnswer):
     cached: bool
 
 
-class Answer:
+class HeldAnswer:
     """An answer that is converted for each transport once, however often it is sent."""
 
     def __init__(self, fields: dict[str, Any]) -> None:
@@ -58,17 +58,17 @@ class Answer:
         return self._converted[convert]
 
     @cached_property
-    def again(self) -> "Answer":
-        return Answer(self.fields | {"cached": True})
+    def again(self) -> "HeldAnswer":
+        return HeldAnswer(self.fields | {"cached": True})
 
 
 class Memo:
     """Answers held in memory, those still being worked out among them. Failures are not kept."""
 
-    def __init__(self, held: MutableMapping[Hashable, asyncio.Future[Answer]]) -> None:
+    def __init__(self, held: MutableMapping[Hashable, asyncio.Future[HeldAnswer]]) -> None:
         self._held = held
 
-    async def get(self, key: Hashable, start: Callable[[], Any]) -> Answer:
+    async def get(self, key: Hashable, start: Callable[[], Any]) -> HeldAnswer:
         pending = self._held.get(key)
         if pending is not None:
             _MEMORY_HITS.inc()
@@ -78,12 +78,12 @@ class Memo:
         # Shielded, because a caller who hangs up must not cancel it for those who joined.
         return await asyncio.shield(pending)
 
-    def _drop_failure(self, key: Hashable, done: asyncio.Future[Answer]) -> None:
+    def _drop_failure(self, key: Hashable, done: asyncio.Future[HeldAnswer]) -> None:
         if done.cancelled() or done.exception():
             self._held.pop(key, None)
 
 
-class Levels:
+class LevelsCache:
     def __init__(self, state: State, cache_seconds: float) -> None:
         self._state, self._seconds = state, cache_seconds
         self.forget()
@@ -92,7 +92,7 @@ class Levels:
         """Called when a data set's name may have come to mean other data."""
         self._memo = Memo(TTLCache(_ANSWERS_HELD, self._seconds))
 
-    async def answer(self, request: bytes, decode: Callable[[], dict[str, Any]]) -> Answer:
+    async def answer(self, request: bytes, decode: Callable[[], dict[str, Any]]) -> HeldAnswer:
         """`request` identifies the question, and `decode` gives the fields of a `LevelsRequest`."""
         key = request if len(request) < 4096 else await _digest(request)
         return await self._memo.get(key, lambda: fitting(lambda: answer_of(*self.fitted(decode()))))
@@ -100,7 +100,7 @@ class Levels:
     def fitted(self, fields: dict[str, Any]) -> tuple["Fit", bool, LevelQuery]:
         """The fit for a `LevelsRequest`, whether it was cached, and what is asked of it."""
         from tailrace.data.series import as_series
-        from tailrace.tails.fitting import fit_series, fit_table
+        from tailrace.tails.fit.fitting import fit_series, fit_table
 
         values, times = fields.pop("values", None), fields.pop("times", None)
         request = LevelsRequest.checked(fields)
@@ -128,11 +128,11 @@ class Levels:
         return *cached_fit(self._state.store, key, self._seconds, fit), query
 
 
-def answer_of(fit: "Fit", cached: bool, query: LevelQuery) -> Answer:
-    from tailrace.tails.answer import levels_answer
+def answer_of(fit: "Fit", cached: bool, query: LevelQuery) -> HeldAnswer:
+    from tailrace.tails.fit.answer import levels_answer
 
     (metrics.CACHE_HITS.labels("store") if cached else metrics.FITS).inc()
-    return Answer({**levels_answer(fit, query), "cached": cached})
+    return HeldAnswer({**levels_answer(fit, query), "cached": cached})
 
 
 async def _digest(request: bytes) -> str:

@@ -9,7 +9,7 @@ from tailrace.errors import InputError
 from tailrace_service.errors import FileError, NotFoundError, RefusalError, UnavailableError
 from tailrace_service.inference import metrics
 from tailrace_service.inference.served import Served
-from tailrace_service.state.registry import History, Registry, Version, split_reference
+from tailrace_service.state.registry import ModelHistory, Registry, Version, split_reference
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 class Models:
     def __init__(self, registry: Registry, device: str, megabytes: int) -> None:
         self._registry, self._device, self._budget = registry, device, megabytes * 10**6
-        self._histories: dict[str, History] = {}
+        self._histories: dict[str, ModelHistory] = {}
         """As last seen. They stand in for the store while it is out of reach."""
         self._held: dict[str, Served] = {}
         """By reference: a live version under its name alone."""
@@ -45,7 +45,7 @@ class Models:
         metrics.MODELS_BEHIND.set(len(self._behind))
 
     async def refresh_all(self) -> None:
-        def read() -> list[History]:
+        def read() -> list[ModelHistory]:
             self._registry.reconcile()
             return self._registry.all()
 
@@ -91,7 +91,7 @@ class Models:
         await asyncio.to_thread(self._registry.delete, name, number)
         await self.refresh_each([name])
 
-    async def history(self, name: str) -> History:
+    async def history(self, name: str) -> ModelHistory:
         try:
             return await asyncio.to_thread(self._registry.get, name)
         except UnavailableError:
@@ -122,7 +122,7 @@ class Models:
                 raise
             await self._follow(history)
 
-    async def _follow(self, history: History) -> None:
+    async def _follow(self, history: ModelHistory) -> None:
         """Serve the version that is live now. The earlier one answers until this one is warm."""
         self._drop(history.name, keep=history.versions)
         # A model that nobody has asked for pushes no other out.

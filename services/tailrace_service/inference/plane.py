@@ -12,11 +12,11 @@ from tailrace.errors import InputError
 from tailrace_service.errors import UnavailableError
 from tailrace_service.inference import metrics
 from tailrace_service.inference.access import Access
-from tailrace_service.inference.events import Events
 from tailrace_service.inference.feed import follow_changes
-from tailrace_service.inference.levels import Levels
+from tailrace_service.inference.levels import LevelsCache
 from tailrace_service.inference.models import Models
-from tailrace_service.inference.streams import LiveStreams
+from tailrace_service.inference.streams.events import Events
+from tailrace_service.inference.streams.live import LiveStreams
 from tailrace_service.inference.threads import reading
 from tailrace_service.settings import ServerSettings
 from tailrace_service.state import State
@@ -41,7 +41,7 @@ class Plane:
         self.state = State(settings)
         store = self.state.store
         self.models = Models(self.state.registry, settings.device, settings.model_megabytes)
-        self.levels = Levels(self.state, settings.cache_seconds)
+        self.levels = LevelsCache(self.state, settings.cache_seconds)
         self.streams = LiveStreams(
             store, Streams(store, settings.most_streams, settings.streams_held)
         )

@@ -11,7 +11,7 @@ from contextlib import suppress
 from time import perf_counter
 from typing import Any, TypeVar
 
-from tailrace_service import limits
+from tailrace_service.api import limits
 from tailrace_service.errors import UnavailableError
 
 T = TypeVar("T")

@@ -12,15 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.bundle.predict_query import PredictQuery
-from tailrace.bundle.quantile_query import QuantileQuery
-from tailrace.bundle.scenario_query import ScenarioQuery
 from tailrace.errors import InputError
-from tailrace_service.formats import as_texts
-from tailrace_service.inference.plane import Plane
-from tailrace_service.inference.served import Served
-from tailrace_service.inference.threads import computing
-from tailrace_service.operations import (
+from tailrace.tasks.predict.schema import PredictQuery
+from tailrace.tasks.quantile.schema import QuantileQuery
+from tailrace.tasks.scenario.schema import ScenarioQuery
+from tailrace_service.api.formats import as_texts
+from tailrace_service.api.questions import (
     EXCEEDANCE,
     FORECAST,
     PREDICT,
@@ -29,6 +26,9 @@ from tailrace_service.operations import (
     checked_options,
     checked_rows,
 )
+from tailrace_service.inference.plane import Plane
+from tailrace_service.inference.served import Served
+from tailrace_service.inference.threads import computing
 
 DTYPES = {
     "BOOL": np.dtype("?"),

@@ -11,16 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tailrace.bundle.pieces import in_pieces
-from tailrace.bundle.scenario_query import ScenarioQuery
 from tailrace.errors import InputError
 from tailrace.schema import Options
-from tailrace_service import limits
-from tailrace_service.errors import UnavailableError
-from tailrace_service.fields import require_netcdf, to_netcdf
-from tailrace_service.inference import metrics
-from tailrace_service.inference.pressure import PRESSURE
-from tailrace_service.inference.threads import computed, computing, finishing, fitting
-from tailrace_service.operations import (
+from tailrace.tasks.scenario.schema import ScenarioQuery
+from tailrace_service.api import limits
+from tailrace_service.api.fields import require_netcdf, to_netcdf
+from tailrace_service.api.questions import (
     FORECAST,
     SCORE,
     Columns,
@@ -29,11 +25,15 @@ from tailrace_service.operations import (
     require_task,
     runs_whole,
 )
-from tailrace_service.scenarios import draw_scenarios
+from tailrace_service.api.scenarios import draw_scenarios
+from tailrace_service.errors import UnavailableError
+from tailrace_service.inference import metrics
+from tailrace_service.inference.pressure import PRESSURE
+from tailrace_service.inference.threads import computed, computing, finishing, fitting
 from tailrace_service.state.registry import Version
 
 if TYPE_CHECKING:
-    from tailrace.bundle import AnyModel
+    from tailrace.bundle.model import Model
 
 # A run expected to take longer than this leaves the loop. Going to a thread costs about 0.1 ms.
 _LOOP_SECONDS = 0.002
@@ -57,7 +57,7 @@ class _Batch:
 
 
 class Served:
-    def __init__(self, name: str, stored: Version, model: "AnyModel") -> None:
+    def __init__(self, name: str, stored: Version, model: "Model") -> None:
         self.name, self.stored, self.version, self.model = name, stored, stored.version, model
         self.size = _SESSION_BYTES + 3 * len(model.graph)
         """An estimate: the graph's bytes, the runtime's copy, and its weights packed for speed."""

@@ -15,7 +15,7 @@ from tailrace.bundle.runtime import check_device
 from tailrace_service.inference.grpc.server import GrpcServer
 from tailrace_service.inference.http.accepting import accept_eagerly
 from tailrace_service.inference.http.app import App
-from tailrace_service.inference.http.connection import Connection
+from tailrace_service.inference.http.connection import HotProtocol
 from tailrace_service.inference.plane import Plane
 from tailrace_service.settings import ServerSettings
 
@@ -42,7 +42,7 @@ class _Server(uvicorn.Server):
         super().__init__(
             uvicorn.Config(
                 App(self._plane),
-                http=Connection,
+                http=HotProtocol,
                 ws="none",
                 lifespan="off",
                 interface="asgi3",
@@ -64,7 +64,7 @@ class _Server(uvicorn.Server):
         await self._grpc.start()
         await super().startup(sockets)
         (listener,) = sockets or []
-        connection = partial(Connection, self.config, self.server_state, {})
+        connection = partial(HotProtocol, self.config, self.server_state, {})
         self._stop_accepting = accept_eagerly(listener, connection, self.config.ssl)
         self._announcing = asyncio.create_task(self._announce())
 

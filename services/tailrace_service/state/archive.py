@@ -11,20 +11,21 @@ from typing import BinaryIO
 
 from pydantic import BaseModel, ValidationError
 
-from tailrace.bundle import open_bundle
 from tailrace.bundle.inspection import check_graph
 from tailrace.bundle.manifest import Manifest
 from tailrace.errors import InputError
 from tailrace.schema import describe_problems
 from tailrace.tails.stream.stream import Stream
-from tailrace_service import limits
+from tailrace.tasks.bundles import open_bundle
+from tailrace.tasks.table import StoredManifest
+from tailrace_service.api import limits
 from tailrace_service.errors import ConflictError, NotFoundError
 from tailrace_service.state import State
 from tailrace_service.state.datasets import Dataset
 from tailrace_service.state.observations import Labels
 from tailrace_service.state.recent import recall
-from tailrace_service.state.records import Digest, Record, check_name
-from tailrace_service.state.registry import History
+from tailrace_service.state.records import Digest, StoredRecord, check_name
+from tailrace_service.state.registry import ModelHistory
 from tailrace_service.state.stream_log import HeldStream
 from tailrace_service.state.streams import Streams, describe_all
 
@@ -39,8 +40,8 @@ class StoredStream(BaseModel):
     recent_sha256: Digest
 
 
-class Contents(Record):
-    models: list[History]
+class Contents(StoredRecord):
+    models: list[ModelHistory]
     datasets: list[Dataset]
     streams: list[StoredStream]
 
@@ -87,7 +88,7 @@ def read_archive(state: State, file: BinaryIO) -> Contents:
     """
     try:
         with zipfile.ZipFile(file) as archive:
-            reader = _Reader(archive, state)
+            reader = _ArchiveReader(archive, state)
             new = reader.new_contents()
             reader.store(new)
             return new
@@ -99,7 +100,7 @@ def read_archive(state: State, file: BinaryIO) -> Contents:
 
 def check_bundle(manifest_json: bytes, graph: bytes) -> Manifest:
     """Refuse a bundle from elsewhere unless it is sound and runs."""
-    manifest = Manifest.from_json(manifest_json)
+    manifest = StoredManifest.from_json(manifest_json)
     check_graph(manifest, graph)
     try:
         open_bundle(manifest_json, graph, "cpu").warm()
@@ -109,7 +110,7 @@ def check_bundle(manifest_json: bytes, graph: bytes) -> Manifest:
     return manifest
 
 
-class _Reader:
+class _ArchiveReader:
     def __init__(self, archive: zipfile.ZipFile, state: State) -> None:
         self._archive, self._state = archive, state
         self._streams = Streams(state.store, state.settings.most_streams, held=1)
@@ -130,7 +131,7 @@ class _Reader:
         for stream in contents.streams:
             self._streams.adopt(self._held(stream))
 
-    def _is_new_model(self, history: History) -> bool:
+    def _is_new_model(self, history: ModelHistory) -> bool:
         numbers = [version.version for version in history.versions]
         if history.live not in numbers or max(numbers) > history.last_version:
             raise InputError(f"the archive's record of model {history.name[:130]!r} is damaged")

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import tailrace
 from tailrace.errors import InputError
+from tailrace_service.api.limits import UPLOAD_BYTES
 from tailrace_service.confinement import Allowance, read_confined
 from tailrace_service.errors import NotFoundError
-from tailrace_service.limits import UPLOAD_BYTES
 from tailrace_service.state.changes import announce
 from tailrace_service.state.files import Files
-from tailrace_service.state.records import Digest, Record, check_name, now
+from tailrace_service.state.records import Digest, StoredRecord, check_name, now
 from tailrace_service.state.store import Store, Transaction, get, values_under
 from tailrace_service.state.sweeping import Sweep, safe_from_sweeps
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _PREFIX = "dataset:"
 
 
-class Dataset(Record):
+class Dataset(StoredRecord):
     name: str
     kind: Literal["table", "grid"]
     sha256: Digest

@@ -12,7 +12,7 @@ from tailrace_service.errors import UnavailableError
 from tailrace_service.state.store import Store, Transaction, get
 
 if TYPE_CHECKING:
-    from tailrace.tails.result import Fit
+    from tailrace.tails.fit.result import Fit
 
 # A process that dies while fitting holds the others up for this long at most.
 _CLAIM_SECONDS = 30
@@ -30,7 +30,7 @@ def cached_fit(
     store: Store, key: str, seconds: float, fit: Callable[[], "Fit"]
 ) -> tuple["Fit", bool]:
     """The fit, and whether it came from the cache. Of concurrent callers anywhere, one fits."""
-    from tailrace.tails.storage import dump_fit, load_fit
+    from tailrace.tails.fit.storage import dump_fit, load_fit
 
     claim = f"{key}:claim"
     claiming = Transaction(expect={key: None, claim: None}, put_for={claim: (b"1", _CLAIM_SECONDS)})

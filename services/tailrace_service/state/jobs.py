@@ -10,11 +10,11 @@ from pydantic import Field
 from tailrace.bundle.manifest import Manifest
 from tailrace.errors import InputError
 from tailrace.schema import Count, Options
+from tailrace.tasks.table import check_options
 from tailrace.training.options import DATA_OPTIONS
-from tailrace.training.table import check_options
 from tailrace_service.errors import NotFoundError, TooManyError
 from tailrace_service.state.datasets import Dataset, Datasets
-from tailrace_service.state.records import Record, check_name, now
+from tailrace_service.state.records import StoredRecord, check_name, now
 from tailrace_service.state.registry import Promote, Registry
 from tailrace_service.state.store import Store, Transaction, get
 from tailrace_service.state.sweeping import Sweep
@@ -71,7 +71,7 @@ class JobRequest(Training):
     """The name of an uploaded data set."""
 
 
-class JobState(Record):
+class JobState(StoredRecord):
     id: str
     request: JobRequest
     status: Status = "queued"

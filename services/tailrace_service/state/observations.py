@@ -8,11 +8,11 @@ from pydantic import ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
 from tailrace.data.series import as_floats
-from tailrace.data.times import as_times
+from tailrace.data.time.times import as_times
 from tailrace.errors import InputError
 from tailrace.schema import Options
 from tailrace.tails.stream.settings import StreamSettings
-from tailrace_service import limits
+from tailrace_service.api import limits
 from tailrace_service.state.records import check_name
 from tailrace_service.state.stream_log import key_of
 
@@ -45,7 +45,7 @@ class ManyObservations(Options):
     """For the streams that this request creates."""
 
 
-class Part(NamedTuple):
+class StreamPart(NamedTuple):
     """A request's observations for one stream."""
 
     id: str
@@ -55,7 +55,7 @@ class Part(NamedTuple):
 
 
 class Write(NamedTuple):
-    parts: list[Part]
+    parts: list[StreamPart]
     key: str | None
     """The store's key for the caller's idempotency key."""
     settings: StreamSettings | None = None
@@ -75,7 +75,7 @@ def write_to_one(stream_id: str, fields: dict[str, Any], key: str | None) -> Wri
     if isinstance(values, np.ndarray) and values.ndim > 1:
         raise InputError("values should be one list of numbers")
     floats = as_floats(values)
-    part = Part(check_name("stream", stream_id), floats, _stamps(times), {})
+    part = StreamPart(check_name("stream", stream_id), floats, _stamps(times), {})
     return Write([part], _store_key(key_of("key", stream_id), key))
 
 
@@ -104,7 +104,9 @@ def write_to_many(fields: dict[str, Any], key: str | None) -> Write:
         times = None if stamps is None or rows[found[0]].get("time") is None else stamps[rows_of]
         if times is None and any(rows[at].get("time") is not None for at in found):
             raise InputError(f"give a time in every row of stream {name[:130]!r}, or in none")
-        parts.append(Part(check_name("stream", name), values[rows_of], times, labels.get(name, {})))
+        parts.append(
+            StreamPart(check_name("stream", name), values[rows_of], times, labels.get(name, {}))
+        )
     return Write(parts, _store_key("observations-key", key), request.settings, np.argsort(grouped))
 
 

@@ -16,7 +16,7 @@ Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 """A SHA-256 hash, which is also a file's name."""
 
 
-class Record(BaseModel):
+class StoredRecord(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True, defer_build=True)
 
     format_version: int = FORMAT_VERSION
@@ -27,7 +27,7 @@ class Record(BaseModel):
     @classmethod
     def load(cls, stored: bytes) -> Self:
         # The version first, since a later format need not fit this schema.
-        if Record.model_validate_json(stored).format_version > FORMAT_VERSION:
+        if StoredRecord.model_validate_json(stored).format_version > FORMAT_VERSION:
             raise UnavailableError("this record was written by a newer Tailrace: upgrade")
         return cls.model_validate_json(stored)
 

@@ -7,19 +7,20 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel
 
-from tailrace.bundle import open_bundle
 from tailrace.bundle.manifest import Manifest
 from tailrace.errors import InputError
+from tailrace.tasks.bundles import open_bundle
+from tailrace.tasks.table import StoredManifest
 from tailrace_service.errors import ConflictError, FileError, NotFoundError, UnavailableError
 from tailrace_service.state.changes import announce
 from tailrace_service.state.files import Files
 from tailrace_service.state.mirror import Mirror
-from tailrace_service.state.records import Digest, Record, check_name, now
+from tailrace_service.state.records import Digest, StoredRecord, check_name, now
 from tailrace_service.state.store import Store, Transaction, get, values_under
 from tailrace_service.state.sweeping import Sweep, safe_from_sweeps
 
 if TYPE_CHECKING:
-    from tailrace.bundle import AnyModel
+    from tailrace.bundle.model import Model
 
 _PREFIX = "model:"
 
@@ -41,7 +42,7 @@ class Version(BaseModel):
         return self.manifest_sha256, self.graph_sha256
 
 
-class History(Record):
+class ModelHistory(StoredRecord):
     """Every version of one model. A deleted model keeps its record, without versions."""
 
     name: str
@@ -77,18 +78,18 @@ class Registry:
     def __init__(self, store: Store, files: Files, mirror: Mirror | None, sweep: Sweep) -> None:
         self._store, self._files, self._mirror, self._sweep = store, files, mirror, sweep
 
-    def find(self, name: str) -> History | None:
+    def find(self, name: str) -> ModelHistory | None:
         history = self._read(name)[1]
         return history if history and history.versions else None
 
-    def get(self, name: str) -> History:
+    def get(self, name: str) -> ModelHistory:
         return _known(name, self.find(name))
 
-    def all(self) -> list[History]:
-        found = map(History.load, values_under(self._store, _PREFIX).values())
+    def all(self) -> list[ModelHistory]:
+        found = map(ModelHistory.load, values_under(self._store, _PREFIX).values())
         return [history for history in found if history.versions]
 
-    def mirrored(self) -> list[History]:
+    def mirrored(self) -> list[ModelHistory]:
         """The models as the mirror has them, for when the store is out of reach."""
         return [history for history in self._mirrored() if history.versions]
 
@@ -96,9 +97,9 @@ class Registry:
         return {d for history in self.all() for found in history.versions for d in found.digests}
 
     def manifest(self, version: Version) -> Manifest:
-        return Manifest.from_json(self._files.get(version.manifest_sha256))
+        return StoredManifest.from_json(self._files.get(version.manifest_sha256))
 
-    def describe(self, history: History, number: int, manifest: Manifest) -> dict[str, Any]:
+    def describe(self, history: ModelHistory, number: int, manifest: Manifest) -> dict[str, Any]:
         """A version's manifest, with its place among the model's versions."""
         return {
             "name": history.name,
@@ -108,7 +109,7 @@ class Registry:
             "versions": [version.version for version in history.versions],
         } | manifest.model_dump(mode="json")
 
-    def describe_all(self, histories: Sequence[History] | None = None) -> list[dict[str, Any]]:
+    def describe_all(self, histories: Sequence[ModelHistory] | None = None) -> list[dict[str, Any]]:
         """The live version of every model whose manifest can be read."""
         described = []
         for history in self.all() if histories is None else histories:
@@ -123,7 +124,7 @@ class Registry:
                 described.append(self.describe(history, history.live, brief))
         return described
 
-    def open(self, version: Version, device: str) -> "AnyModel":
+    def open(self, version: Version, device: str) -> "Model":
         manifest, graph = map(self._files.get, version.digests)
         return open_bundle(manifest, graph, device)
 
@@ -135,7 +136,7 @@ class Registry:
 
     def publish(
         self, name: str, manifest: Manifest, graph: bytes, promote: Promote, manual_changes: int
-    ) -> History:
+    ) -> ModelHistory:
         while True:
             transaction, history = self.publication(name, manifest, graph, promote, manual_changes)
             if self._commit(name, transaction):
@@ -143,7 +144,7 @@ class Registry:
 
     def publication(
         self, name: str, manifest: Manifest, graph: bytes, promote: Promote, manual_changes: int
-    ) -> tuple[Transaction, History]:
+    ) -> tuple[Transaction, ModelHistory]:
         """Store the files, and return the transaction that makes them the next version.
 
         `manual_changes` is the count from when training was asked for: a promotion or rollback
@@ -153,7 +154,7 @@ class Registry:
         manifest_sha256, graph_sha256 = map(self._files.put, (manifest.to_json(), graph))
         stored, history = self._read(name)
         _require_task(history, manifest.task)
-        history = history or History(name=name, task="", live=0, versions=[], last_version=0)
+        history = history or ModelHistory(name=name, task="", live=0, versions=[], last_version=0)
         history.task, history.last_version = manifest.task, history.last_version + 1
         version = Version(
             version=history.last_version,
@@ -169,7 +170,7 @@ class Registry:
         history.versions.append(version)
         return _replacing(transaction, stored, history), history
 
-    def adopt(self, history: History, content: Callable[[str], bytes]) -> None:
+    def adopt(self, history: ModelHistory, content: Callable[[str], bytes]) -> None:
         """Take in a model of another store under its own version numbers."""
         while True:
             transaction = safe_from_sweeps(self._store)
@@ -183,8 +184,8 @@ class Registry:
             if self._commit(history.name, _replacing(transaction, stored, history)):
                 return
 
-    def set_live(self, name: str, version: int) -> History:
-        def change(history: History) -> None:
+    def set_live(self, name: str, version: int) -> ModelHistory:
+        def change(history: ModelHistory) -> None:
             history.live = history.find(version).version
             history.manual_changes += 1
 
@@ -194,7 +195,7 @@ class Registry:
         """Delete one version, or with None all. Their numbers are not given out again."""
         deleted: list[Version] = []
 
-        def change(history: History) -> None:
+        def change(history: ModelHistory) -> None:
             deleted[:] = history.versions if number is None else [history.find(number)]
             if number == history.live:
                 raise ConflictError(
@@ -225,7 +226,7 @@ class Registry:
         for key in self._store.keys(_PREFIX):
             self.update_mirror(key.removeprefix(_PREFIX))
 
-    def _change(self, name: str, change: Callable[[History], None]) -> History:
+    def _change(self, name: str, change: Callable[[ModelHistory], None]) -> ModelHistory:
         while True:
             stored, found = self._read(name)
             change(history := _known(name, found))
@@ -238,29 +239,31 @@ class Registry:
         self.update_mirror(name)
         return True
 
-    def _read(self, name: str) -> tuple[bytes | None, History | None]:
+    def _read(self, name: str) -> tuple[bytes | None, ModelHistory | None]:
         stored = get(self._store, _PREFIX + check_name("model", name))
         record = stored or (self._mirror and self._mirror.get(name))
-        return stored, History.load(record) if record else None
+        return stored, ModelHistory.load(record) if record else None
 
-    def _mirrored(self) -> list[History]:
-        return list(map(History.load, self._mirror.all())) if self._mirror else []
+    def _mirrored(self) -> list[ModelHistory]:
+        return list(map(ModelHistory.load, self._mirror.all())) if self._mirror else []
 
 
-def _known(name: str, history: History | None) -> History:
+def _known(name: str, history: ModelHistory | None) -> ModelHistory:
     if history is None or not history.versions:
         raise NotFoundError(f"unknown model {name!r}")
     return history
 
 
-def _require_task(history: History | None, task: str) -> None:
+def _require_task(history: ModelHistory | None, task: str) -> None:
     if history and history.versions and history.task != task:
         raise ConflictError(
             f"model {history.name!r} has task {history.task}: choose another name for task {task}"
         )
 
 
-def _replacing(transaction: Transaction, stored: bytes | None, history: History) -> Transaction:
+def _replacing(
+    transaction: Transaction, stored: bytes | None, history: ModelHistory
+) -> Transaction:
     key = _PREFIX + history.name
     transaction.expect[key], transaction.put[key] = stored, history.dump()
     announce(transaction, {"model": [history.name]})

@@ -13,6 +13,7 @@ from cachetools import LRUCache
 
 from tailrace.errors import InputError
 from tailrace.tails.stream.settings import StreamSettings
+from tailrace_service.api.formats import to_json
 from tailrace_service.errors import (
     ConflictError,
     NotFoundError,
@@ -20,7 +21,6 @@ from tailrace_service.errors import (
     TooLargeError,
     UnavailableError,
 )
-from tailrace_service.formats import to_json
 from tailrace_service.state.changes import Kind, announce, append_capped
 from tailrace_service.state.observations import Write, alarms_of, combine
 from tailrace_service.state.records import check_name

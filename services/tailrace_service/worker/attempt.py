@@ -9,8 +9,8 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import tailrace
-from tailrace.bundle.manifest import Manifest
 from tailrace.errors import InputError
+from tailrace.tasks.table import StoredManifest
 from tailrace_service.confinement import POLL_SECONDS, Allowance
 from tailrace_service.errors import FileError, RefusalError, TooLargeError, UnavailableError
 from tailrace_service.logs import configure_logs
@@ -88,7 +88,9 @@ def _conclude(state: State, job: Job, report: tuple[Any, ...], stopping: Stoppin
 def _record(state: State, job: Job, kind: str, *content: Any) -> str:
     if kind == "trained":
         try:
-            version = state.jobs.succeed(job, Manifest.from_json(content[0]), content[1]).version
+            version = state.jobs.succeed(
+                job, StoredManifest.from_json(content[0]), content[1]
+            ).version
             return f"published version {version}"
         except RefusalError as error:
             if isinstance(error, UnavailableError) and not isinstance(error, FileError):

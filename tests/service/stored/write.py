@@ -13,12 +13,12 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-from tests.service.harness import Redis, Server, publish, state_at
-from tests.service.stock import demo_tables
 
 import tailrace
 from tailrace.evaluate.field_simulators import winter_rain
 from tailrace_service.state.archive import write_archive
+from testbed.servers import Redis, Server, publish, state_at
+from tests.service.stock import demo_tables
 
 RAIN = winter_rain(winters=4, size=6)
 COARSE = RAIN.coarsen(lat=2, lon=2).mean().rename("coarse").rename(lat="y", lon="x")

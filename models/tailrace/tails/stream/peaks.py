@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tailrace.errors import InputError, Notice
-from tailrace.tails import declustering
+from tailrace.tails.records import declustering
 from tailrace.tails.stream.clock import observed_days
 from tailrace.tails.stream.settings import StreamSettings
 from tailrace.tails.stream.state import DAY, FIRST_ROOM, INDEX, LOWER, TIME, UPPER, VALUE
 
 if TYPE_CHECKING:
-    from tailrace.tails.result import Fit
+    from tailrace.tails.fit.result import Fit
 
 MOST_PEAKS = 2000
 _SLACK = 1.5
@@ -63,10 +63,10 @@ def _threshold(values: np.ndarray, wanted: int, present: float) -> float:
 
 
 def fit_retained(state: Any, rows: np.ndarray, side: int, settings: StreamSettings) -> "Fit":
-    from tailrace.tails.peaks import fit_peaks
-    from tailrace.tails.record import YEAR
+    from tailrace.tails.fit.peaks import fit_peaks
+    from tailrace.tails.fit.thresholds import FEWEST_PEAKS
+    from tailrace.tails.records.record import YEAR
     from tailrace.tails.settings import FitSettings
-    from tailrace.tails.thresholds import FEWEST_PEAKS
 
     count, threshold = int(state["count"]), float(state["peak_threshold"][side])
     if len(rows) < FEWEST_PEAKS or threshold == -math.inf:

@@ -1,13 +1,14 @@
 """`Stream`: push observations, get p-values, alarms and return levels."""
 
 import math
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from tailrace.data.series import as_observations
 from tailrace.data.wandering import note_counter
 from tailrace.errors import InputError, Notice
+from tailrace.schema import Tail
 from tailrace.tails.stream import alarms, engine, storage
 from tailrace.tails.stream.peaks import fit_retained, laid_out, peaks_of, thinned
 from tailrace.tails.stream.seasons import renew_seasons
@@ -28,9 +29,8 @@ from tailrace.tails.stream.state import (
 )
 
 if TYPE_CHECKING:
-    from tailrace.tails.result import Fit, Levels
+    from tailrace.tails.fit.result import Fit, Levels
 
-Side = Literal["upper", "lower"]
 _SIDES: dict[str, int] = {"upper": UPPER, "lower": LOWER}
 _NO_TIMES = np.empty(0, np.int64)
 _NO_SEASONS = np.zeros(0, SEASONS)
@@ -141,7 +141,7 @@ class Stream:
             events[:written].copy(),
         )
 
-    def fit(self, tail: Side | None = None) -> "Fit":
+    def fit(self, tail: Tail | None = None) -> "Fit":
         """A GPD fit to the retained peaks; with both tails watched, by default the upper."""
         side = self._side(tail)
         return fit_retained(self._state, self._rows(side), side, self.settings)
@@ -151,13 +151,13 @@ class Stream:
         periods: Any = None,
         confidence: float = 0.95,
         *,
-        tail: Side | None = None,
+        tail: Tail | None = None,
         **more: Any,
     ) -> "Levels":
         """As a fit's `return_level`. Periods are in years if there are times, else observations."""
         return self.fit(tail).return_level(periods, confidence, **more)
 
-    def peaks(self, tail: Side | None = None) -> list[dict[str, Any]]:
+    def peaks(self, tail: Tail | None = None) -> list[dict[str, Any]]:
         """The retained peaks, oldest first. `index` counts points from 0, gaps included."""
         side = self._side(tail)
         return [

@@ -15,7 +15,7 @@ def look_up(table: Tensor, index: Tensor) -> Tensor:
     return nn.functional.embedding(index, table)
 
 
-class Curve(nn.Module):
+class Interpolator(nn.Module):
     """Interpolates `function` from `low` to `high`, and is constant beyond them."""
 
     def __init__(
@@ -39,6 +39,6 @@ class Curve(nn.Module):
         return (value + (place - knot) * rise).reshape(-1, *given.shape[1:])
 
 
-def normal_depth() -> Curve:
+def normal_depth() -> Interpolator:
     """Standard normal to standard exponential: minus the log of the chance of a larger value."""
-    return Curve(lambda noise: -log_ndtr(-noise))
+    return Interpolator(lambda noise: -log_ndtr(-noise))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrace.bundle.manifest import Column
-from tailrace.tails import optimise
+from tailrace.tails.distributions import optimise
 
 FEWEST_EXCESSES = 10
 _FEWEST_DISTINCT = 3

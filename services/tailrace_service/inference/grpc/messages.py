@@ -9,7 +9,7 @@ from google.protobuf import json_format
 from google.protobuf.struct_pb2 import ListValue
 
 from tailrace.errors import InputError
-from tailrace_service.formats import to_json
+from tailrace_service.api.formats import to_json
 from tailrace_service.stubs import tailrace_pb2
 
 

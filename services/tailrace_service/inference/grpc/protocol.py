@@ -3,11 +3,11 @@
 from typing import Any
 
 from tailrace.errors import InputError
+from tailrace_service.api.questions import Columns
 from tailrace_service.errors import NotFoundError
 from tailrace_service.inference import protocol
 from tailrace_service.inference.plane import Plane
 from tailrace_service.inference.threads import SMALL_BYTES, computing
-from tailrace_service.operations import Columns
 from tailrace_service.stubs import inference_pb2 as pb
 
 

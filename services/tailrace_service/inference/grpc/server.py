@@ -14,7 +14,8 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from tailrace.errors import InputError
-from tailrace_service import errors, limits
+from tailrace_service import errors
+from tailrace_service.api import limits
 from tailrace_service.inference.grpc.messages import headers_of
 from tailrace_service.inference.grpc.protocol import InferenceService
 from tailrace_service.inference.grpc.service import TailraceService

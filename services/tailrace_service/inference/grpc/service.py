@@ -6,23 +6,12 @@ from functools import partialmethod
 from itertools import chain
 from typing import Any
 
-from tailrace.bundle.manifest import Manifest
-from tailrace.bundle.predict_query import PredictQuery
-from tailrace.bundle.scenario_query import ScenarioQuery
 from tailrace.data.options import ReadOptions
-from tailrace_service.confinement import read_confined
-from tailrace_service.formats import pieces
-from tailrace_service.inference.dependence import dependence_of
-from tailrace_service.inference.grpc.messages import (
-    fields_of,
-    fill,
-    levels_message,
-    message_from,
-    rows_of,
-)
-from tailrace_service.inference.grpc.streams import StreamMethods
-from tailrace_service.inference.threads import computed, computing, finishing, fitting, reading
-from tailrace_service.operations import (
+from tailrace.tasks.predict.schema import PredictQuery
+from tailrace.tasks.scenario.schema import ScenarioQuery
+from tailrace.tasks.table import StoredManifest
+from tailrace_service.api.formats import pieces
+from tailrace_service.api.questions import (
     EXCEEDANCE,
     FORECAST,
     PREDICT,
@@ -33,9 +22,20 @@ from tailrace_service.operations import (
     checked_options,
     checked_rows,
 )
+from tailrace_service.api.tables import read_frame
+from tailrace_service.confinement import read_confined
+from tailrace_service.inference.dependence import dependence_of
+from tailrace_service.inference.grpc.messages import (
+    fields_of,
+    fill,
+    levels_message,
+    message_from,
+    rows_of,
+)
+from tailrace_service.inference.grpc.streams import StreamMethods
+from tailrace_service.inference.threads import computed, computing, finishing, fitting, reading
 from tailrace_service.state.jobs import Job, JobRequest, JobState
 from tailrace_service.stubs import tailrace_pb2 as pb
-from tailrace_service.tables import read_frame
 
 # A `Row` costs about a microsecond to read or write, and a packed value a hundredth of that.
 _SMALL_ROWS = 500
@@ -177,5 +177,7 @@ def _job_message(job: Job) -> Any:
 
 def _model_message(description: dict[str, Any]) -> Any:
     own = {name: description.get(name) for name in pb.Model.DESCRIPTOR.fields_by_name}
-    manifest = {name: value for name, value in description.items() if name in Manifest.model_fields}
+    manifest = {
+        name: value for name, value in description.items() if name in StoredManifest.model_fields
+    }
     return message_from(pb.Model, own | {"manifest": manifest})

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tailrace_service.formats import PIECE_VALUES
+from tailrace_service.api.formats import PIECE_VALUES
 from tailrace_service.inference.grpc.messages import (
     fields_of,
     headers_of,
@@ -14,7 +14,7 @@ from tailrace_service.inference.grpc.messages import (
     message_from,
 )
 from tailrace_service.inference.plane import Plane
-from tailrace_service.inference.stream_schemas import StreamQuery, StreamRequest
+from tailrace_service.inference.streams.schemas import StreamQuery, StreamRequest
 from tailrace_service.inference.threads import computing, finishing
 from tailrace_service.state.observations import Write, write_to_many, write_to_one
 from tailrace_service.stubs import tailrace_pb2 as pb

@@ -18,9 +18,9 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tailrace.errors import InputError
-from tailrace_service import limits
+from tailrace_service.api import limits
+from tailrace_service.api.formats import JSON
 from tailrace_service.errors import RefusalError
-from tailrace_service.formats import JSON
 from tailrace_service.inference import keys
 from tailrace_service.inference.http import (
     catalogue,
@@ -33,7 +33,7 @@ from tailrace_service.inference.http import (
     tables,
 )
 from tailrace_service.inference.http.hot import Call, HotRoute, HotRoutes, Reply, read_body
-from tailrace_service.inference.http.problems import PROBLEM, Problem, problem_response
+from tailrace_service.inference.http.problems import PROBLEM, ProblemDocument, problem_response
 from tailrace_service.inference.metrics import route_metrics
 from tailrace_service.inference.plane import Plane
 from tailrace_service.inference.pressure import PRESSURE
@@ -181,7 +181,7 @@ def _with_problems_and_key(document: dict[str, Any]) -> dict[str, Any]:
     """Put our errors in place of FastAPI's, and say which routes take the key."""
     schemas = document["components"]["schemas"]
     del schemas["HTTPValidationError"], schemas["ValidationError"]
-    schemas["Problem"] = TypeAdapter(Problem).json_schema()
+    schemas["Problem"] = TypeAdapter(ProblemDocument).json_schema()
     document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     for path, operations in document["paths"].items():
         error: dict[str, Any] = {PROBLEM: {"schema": {"$ref": "#/components/schemas/Problem"}}}

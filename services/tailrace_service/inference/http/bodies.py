@@ -10,11 +10,11 @@ import orjson
 import simdjson
 
 from tailrace.errors import InputError
+from tailrace_service.api.formats import ARROW, CSV, JSON, NETCDF
+from tailrace_service.api.questions import checked_rows
+from tailrace_service.api.tables import is_text, read_arrow, read_frame
 from tailrace_service.confinement import Allowance, read_confined
-from tailrace_service.formats import ARROW, CSV, JSON, NETCDF
 from tailrace_service.inference.threads import computing, reading
-from tailrace_service.operations import checked_rows
-from tailrace_service.tables import is_text, read_arrow, read_frame
 
 if TYPE_CHECKING:
     from tailrace.bundle.encoder import Encoder

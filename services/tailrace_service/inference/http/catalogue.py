@@ -9,13 +9,13 @@ from fastapi import APIRouter, Body, Depends, Query, Request, Response
 from fastapi.responses import HTMLResponse
 from typing_extensions import TypedDict
 
-from tailrace.bundle.manifest import Manifest
 from tailrace.data.options import ReadOptions
 from tailrace.report import model_card
 from tailrace.schema import Count, Options
-from tailrace_service import limits
+from tailrace.tasks.table import StoredManifest
+from tailrace_service.api import limits
+from tailrace_service.api.formats import CSV
 from tailrace_service.errors import FileError
-from tailrace_service.formats import CSV
 from tailrace_service.inference.http import examples
 from tailrace_service.inference.http.hot import body_parts
 from tailrace_service.inference.plane import Plane
@@ -37,7 +37,7 @@ def example(value: Any) -> Any:
     return Body(openapi_examples={"example": {"value": value}})
 
 
-class ModelDescription(Manifest):
+class ModelDescription(StoredManifest):  # type: ignore[misc,valid-type]
     """A version's manifest, with its place among the model's versions."""
 
     name: str

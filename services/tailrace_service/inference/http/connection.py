@@ -13,7 +13,7 @@ from typing import Any
 from starlette.responses import Response, StreamingResponse
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from tailrace_service import limits
+from tailrace_service.api import limits
 from tailrace_service.errors import RefusalError
 from tailrace_service.inference.http.app import App
 from tailrace_service.inference.http.hot import Call, HotRoute
@@ -44,7 +44,7 @@ def _target(app: App, method: bytes, url: bytes) -> tuple[HotRoute, tuple[str, .
     return (*found, query) if found and not found[0].endless else None
 
 
-class Connection(HttpToolsProtocol):
+class HotProtocol(HttpToolsProtocol):
     app: App
     cycle: Any
     _arriving: _Exchange | None = None

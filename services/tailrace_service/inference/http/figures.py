@@ -11,7 +11,7 @@ from tailrace.dependence.answer_schema import DependenceAnswer
 from tailrace.errors import InputError
 from tailrace.schema import Options
 from tailrace.tails.settings import FitSettings, LevelQuery
-from tailrace_service.formats import to_json
+from tailrace_service.api.formats import to_json
 from tailrace_service.inference.dependence import DependenceRequest, dependence_of
 from tailrace_service.inference.http import examples
 from tailrace_service.inference.http.hot import Call, HotRoute, Reply
@@ -102,7 +102,7 @@ async def levels_report(call: Call) -> Reply:
 def _levels_report(call: Call, fields: dict[str, Any], table: Any, choice: FigureChoice) -> bytes:
     from tailrace.report.fit_summary import summarise
     from tailrace.report.page import fit_panels
-    from tailrace.tails.fitting import fit_table
+    from tailrace.tails.fit.fitting import fit_table
 
     if table is not None:
         request = LevelsRequest.checked(fields)
@@ -136,10 +136,10 @@ async def model_report(call: Call, name: str) -> Reply:
     choice = FigureChoice.checked(call.query_fields(FigureChoice))
 
     def write() -> bytes:
-        from tailrace.report import cards
+        from tailrace.report import card as cards
 
         manifest = served.model.manifest
-        panels = cards.section(manifest).panels(manifest, manifest.validation)
+        panels = manifest.family.card().panels(manifest, manifest.validation)
         report = _report(cards.summarise(manifest), panels, choice)
         return to_json(report | {"version": served.version})
 

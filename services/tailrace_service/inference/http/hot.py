@@ -17,14 +17,14 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import compile_path
 from starlette.types import Receive
 
-from tailrace_service import limits
-from tailrace_service.formats import ARROW, CSV, JSON, NETCDF
+from tailrace_service.api import limits
+from tailrace_service.api.formats import ARROW, CSV, JSON, NETCDF
+from tailrace_service.api.texts import parse_texts
 from tailrace_service.inference.http import bodies
 from tailrace_service.inference.keys import Scope
 from tailrace_service.inference.plane import Plane
 from tailrace_service.inference.pressure import PRESSURE
 from tailrace_service.inference.threads import decoding
-from tailrace_service.texts import parse_texts
 
 _BULK: dict[str, Any] = {kind: {"schema": {"type": "string"}} for kind in (CSV, ARROW, NETCDF)}
 

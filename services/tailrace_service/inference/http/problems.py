@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 from tailrace.errors import InputError
 from tailrace.schema import describe_problems
 from tailrace_service import errors
-from tailrace_service.formats import JSON, to_json
+from tailrace_service.api.formats import JSON, to_json
 
 PROBLEM = "application/problem+json"
 
@@ -36,7 +36,7 @@ _HEADERS = {
 log = logging.getLogger(__name__)
 
 
-class Problem(TypedDict):
+class ProblemDocument(TypedDict):
     """An RFC 9457 problem document. `detail` names the cause."""
 
     type: str
@@ -53,7 +53,7 @@ def problem_response(path: str, error: Exception) -> Response:
     if path.startswith("/v2"):
         return Response(to_json({"error": detail}), 400 if status == 422 else status, headers, JSON)
     title = HTTPStatus(status).phrase
-    problem = Problem(type="about:blank", title=title, status=status, detail=detail)
+    problem = ProblemDocument(type="about:blank", title=title, status=status, detail=detail)
     return Response(to_json(problem), status, headers, PROBLEM)
 
 

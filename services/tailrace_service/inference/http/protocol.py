@@ -9,13 +9,13 @@ from typing_extensions import TypedDict
 
 from tailrace.errors import InputError
 from tailrace.schema import describe_problems
-from tailrace_service.formats import PIECE_VALUES, as_texts, to_json
+from tailrace_service.api.formats import PIECE_VALUES, as_texts, to_json
+from tailrace_service.api.questions import Columns
 from tailrace_service.inference import protocol
 from tailrace_service.inference.http import bodies, examples, operating
 from tailrace_service.inference.http.catalogue import UsesPlane
 from tailrace_service.inference.http.hot import Call, HotRoute, Reply
 from tailrace_service.inference.threads import SMALL_BYTES, decoding, finishing
-from tailrace_service.operations import Columns
 
 _MODEL_PATHS = ("/v2/models/{name}", "/v2/models/{name}/versions/{version}")
 _HEADER_LENGTH = b"inference-header-content-length"
@@ -27,7 +27,7 @@ class TensorParameters(TypedDict, total=False):
     binary_data_size: NonNegativeInt
 
 
-class Tensor(TypedDict):
+class InferTensor(TypedDict):
     name: str
     datatype: str
     shape: list[int]
@@ -41,7 +41,7 @@ class WantedOutput(TypedDict):
 
 
 class InferRequest(TypedDict):
-    inputs: list[Tensor]
+    inputs: list[InferTensor]
     id: NotRequired[str | None]
     parameters: NotRequired[dict[str, Any] | None]
     outputs: NotRequired[list[WantedOutput] | None]
@@ -50,7 +50,7 @@ class InferRequest(TypedDict):
 class InferAnswer(TypedDict):
     model_name: str
     model_version: str
-    outputs: list[Tensor]
+    outputs: list[InferTensor]
     id: NotRequired[str]
 
 
@@ -103,7 +103,9 @@ def _encode(request: InferRequest, answer: InferAnswer, outputs: Columns) -> Rep
     asked = {found["name"]: found.get("parameters") or {} for found in request.get("outputs") or ()}
     raw = []
     for name, values in outputs.items():
-        tensor = Tensor(name=name, datatype=protocol.DATATYPES[values.dtype], shape=[*values.shape])
+        tensor = InferTensor(
+            name=name, datatype=protocol.DATATYPES[values.dtype], shape=[*values.shape]
+        )
         if asked.get(name, {}).get("binary_data", all_binary):
             raw.append(protocol.raw_bytes(values))
             tensor["parameters"] = {"binary_data_size": len(raw[-1])}

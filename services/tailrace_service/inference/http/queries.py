@@ -8,11 +8,10 @@ import numpy as np
 from pydantic import Field, create_model
 from starlette.responses import Response, StreamingResponse
 
-from tailrace.bundle.scenario_query import ScenarioQuery
 from tailrace.dependence.answer_schema import DependenceAnswer
 from tailrace.errors import InputError
-from tailrace_service.errors import MediaTypeError
-from tailrace_service.formats import (
+from tailrace.tasks.scenario.schema import ScenarioQuery
+from tailrace_service.api.formats import (
     ARROW,
     JSON,
     NETCDF,
@@ -23,6 +22,15 @@ from tailrace_service.formats import (
     table_pieces,
     to_json,
 )
+from tailrace_service.api.questions import (
+    ROW_OPERATIONS,
+    RowOperation,
+    checked_frame,
+    checked_options,
+    headings,
+)
+from tailrace_service.api.scenarios import ScenarioAnswer
+from tailrace_service.errors import MediaTypeError
 from tailrace_service.inference.dependence import DependenceRequest, dependence_of
 from tailrace_service.inference.http import bodies, examples
 from tailrace_service.inference.http.hot import Call, HotRoute, Reply
@@ -35,14 +43,6 @@ from tailrace_service.inference.threads import (
     finishing,
     fitting,
 )
-from tailrace_service.operations import (
-    ROW_OPERATIONS,
-    RowOperation,
-    checked_frame,
-    checked_options,
-    headings,
-)
-from tailrace_service.scenarios import ScenarioAnswer
 
 _SENT_BYTES = 64 * 1024
 

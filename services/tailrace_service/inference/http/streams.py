@@ -12,14 +12,15 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from typing_extensions import TypedDict
 
 from tailrace.errors import InputError
+from tailrace.schema import Tail
+from tailrace_service.api.formats import JSON, PIECE_VALUES, to_json
 from tailrace_service.errors import RefusalError
-from tailrace_service.formats import JSON, PIECE_VALUES, to_json
-from tailrace_service.inference import stream_schemas as schemas
-from tailrace_service.inference.events import Event
 from tailrace_service.inference.http import bodies, examples
 from tailrace_service.inference.http.catalogue import UsesPlane, example
 from tailrace_service.inference.http.hot import Call, HotRoute, Reply
-from tailrace_service.inference.stream_metrics import stream_exposition
+from tailrace_service.inference.streams import schemas
+from tailrace_service.inference.streams.events import OutgoingEvent
+from tailrace_service.inference.streams.metrics import stream_exposition
 from tailrace_service.inference.threads import SMALL_BYTES, computing, finishing
 from tailrace_service.state.observations import (
     ManyObservations,
@@ -92,7 +93,7 @@ async def events(call: Call, stream_id: str | None = None) -> Reply:
     return StreamingResponse(_server_sent(found), headers=headers, media_type=EVENT_STREAM)
 
 
-async def _server_sent(found: AsyncIterator[Event]) -> AsyncIterator[bytes]:
+async def _server_sent(found: AsyncIterator[OutgoingEvent]) -> AsyncIterator[bytes]:
     yield b"retry: 1000\n\n"
     coming = asyncio.ensure_future(anext(found))
     try:
@@ -200,7 +201,7 @@ async def list_streams(plane: UsesPlane) -> Response:
 
 
 @router.get("/v1/streams/{id}/peaks", response_model=PeakList)
-async def list_peaks(id: str, plane: UsesPlane, tail: schemas.Side | None = None) -> Any:
+async def list_peaks(id: str, plane: UsesPlane, tail: Tail | None = None) -> Any:
     """The raw peaks behind the return levels, oldest first."""
     return await plane.streams.peaks(id, tail)
 

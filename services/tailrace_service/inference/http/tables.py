@@ -9,14 +9,13 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from tailrace.errors import InputError
-from tailrace.schema import Count, Options
-from tailrace.tails.answer_schema import WarningRow
-from tailrace_service import limits
-from tailrace_service.formats import to_json
+from tailrace.schema import Count, NoticeJson, Options
+from tailrace_service.api import limits
+from tailrace_service.api.formats import to_json
+from tailrace_service.api.questions import SCORE, Reason, ScoreOptions, checked_frame
 from tailrace_service.inference.http import bodies
 from tailrace_service.inference.http.hot import Call, HotRoute, Reply
 from tailrace_service.inference.threads import computing, fitting
-from tailrace_service.operations import SCORE, Reason, ScoreOptions, checked_frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,7 +41,7 @@ class ColumnsAnswer(TypedDict):
 
     columns: list[ColumnSummary]
     probabilities: list[float]
-    warnings: list[WarningRow]
+    warnings: list[NoticeJson]
 
 
 class RowsQuery(Options):
@@ -138,7 +137,7 @@ async def rows(call: Call, name: str) -> Reply:
 
     def read() -> bytes:
         from tailrace.data.names import find_name
-        from tailrace.evaluate.ordering import time_order
+        from tailrace.data.time.ordering import time_order
 
         frame = _table(call, name)
         order = time_order(frame)
@@ -200,7 +199,7 @@ async def methods(call: Call) -> Reply:
 
 @cache
 def _methods() -> bytes:
-    from tailrace.training.table import METHODS
+    from tailrace.tasks.table import METHODS
 
     described = [
         {"task": method.task, "name": method.name, "options": method.options.model_json_schema()}

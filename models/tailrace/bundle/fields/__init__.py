@@ -1,0 +1,1 @@
+"""Models whose rows are the cells of a grid, or stations."""

@@ -1,0 +1,155 @@
+"""Users' fields in, rows of unmasked cells out."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tailrace.bundle.encoder import Encoder
+from tailrace.bundle.fields.grid import at_cells, coordinate_values, fill_gaps, positions
+from tailrace.bundle.fields.schema import Coordinate, Grid
+from tailrace.bundle.manifest import Column
+from tailrace.data.codes import USUAL_CODES
+from tailrace.data.fields import axis_of, row_dimension, variables
+from tailrace.data.names import find_name
+from tailrace.data.notes import shown
+from tailrace.errors import InputError
+
+_FARTHEST_CODE = 25
+
+
+class FieldEncoder(Encoder):
+    """Takes whole fields as well as rows of cells, and fills their gaps from neighbouring cells."""
+
+    def __init__(self, columns: Sequence[Column], grid: Grid) -> None:
+        super().__init__(columns, any_gaps=True)
+        self.grid = grid
+        self._places, self._means = positions(grid), np.array(grid.means)
+
+    def table(self, rows: Any, first_row: int = 1) -> np.ndarray:
+        """Also from xarray, or an array or nested lists that end in the grid's shape."""
+        matrix = self.with_gaps(rows, first_row)
+        if (empty := self.mostly_missing(matrix)).any():
+            row = int(empty.argmax()) + first_row
+            raise InputError(f"row {row}: more than half of the field's cells are missing")
+        return self.filled(matrix)
+
+    def with_gaps(self, rows: Any, first_row: int = 1) -> np.ndarray:
+        """As `table`, with NaN for the gaps."""
+        if hasattr(rows, "coords"):
+            rows = self._cells_of(self._aligned(self.variable_of(rows)))
+        elif isinstance(rows, np.ndarray) and rows.dtype.names is None:
+            rows = self._cells_of(rows)
+        elif isinstance(rows, list | tuple) and rows and not hasattr(rows[0], "keys"):
+            try:
+                cells = self._cells_of(np.array(rows, dtype=object))
+            except ValueError:
+                raise self._wrong_shape("uneven") from None
+            rows = cells.tolist()
+        matrix, column = super().table(rows, first_row), self.columns[0]
+        # A code such as -9999 that the file did not declare. It must be impossible as a value.
+        impossible = np.abs(matrix / 2 - column.center / 2) > _FARTHEST_CODE * column.scale
+        impossible |= matrix < (-math.inf if column.minimum is None else column.minimum)
+        if impossible.any():
+            matrix = np.where(impossible & np.isin(matrix, [*USUAL_CODES]), np.nan, matrix)
+        return matrix
+
+    def filled(self, matrix: np.ndarray) -> np.ndarray:
+        return fill_gaps(matrix, self._places, self._means, self.columns[0].minimum)
+
+    @staticmethod
+    def mostly_missing(matrix: np.ndarray) -> np.ndarray:
+        return np.isnan(matrix).mean(axis=1) > 0.5
+
+    def variable_of(self, data: Any) -> Any:
+        """The model's variable of a Dataset, with a first dimension for its rows."""
+        if hasattr(data, "data_vars"):
+            found = variables(data)
+            name = next(iter(found)) if len(found) == 1 else self.grid.variable
+            data = found[find_name(name, found, "variable")]
+        if data.ndim > len(self.grid.dims) + 1:
+            rows = row_dimension(data)
+            data = data.squeeze([d for d, size in data.sizes.items() if size == 1 and d != rows])
+        if data.ndim == len(self.grid.dims):
+            return data.expand_dims("sample")
+        others = [dim for dim in data.dims if dim not in self.grid.dims]
+        return data.transpose(others[0] if len(others) == 1 else row_dimension(data), ...)
+
+    def _aligned(self, variable: Any) -> np.ndarray:
+        """The values, with the dimensions and their labels in the order of the model's grid."""
+        grid, units = self.grid, variable.attrs.get("units")
+        if variable.ndim != len(grid.dims) + 1:
+            raise self._wrong_shape(variable.shape)
+        if units is not None and _spelling(units) != _spelling(grid.attributes.get("units", units)):
+            raise InputError(
+                f"the fields are in {shown(units)}, and the model takes "
+                f"{shown(grid.attributes['units'])}: convert them, or correct their `units`"
+            )
+        variable = _with_names_of(grid, variable).transpose(..., *grid.dims)
+        if list(variable.shape[1:]) != grid.shape:
+            raise self._wrong_shape(variable.shape)
+        given = [c for c in grid.coordinates if c.name in variable.coords and c.dims]
+        for coordinate in given:
+            if coordinate.name in grid.dims:
+                order = _order(
+                    coordinate_values(grid, coordinate), variable[coordinate.name].values
+                )
+                variable = variable.isel({coordinate.name: order})
+        for coordinate in given:
+            if coordinate.name in grid.dims or axis_of(coordinate.name):
+                self._check_places(variable, coordinate)
+        return variable.to_numpy()
+
+    def _check_places(self, variable: Any, coordinate: Coordinate) -> None:
+        everywhere = variable[coordinate.name].variable.set_dims(variable.sizes)[0]
+        found = everywhere.to_numpy().ravel()[self.grid.cells]
+        wanted = at_cells(self.grid, coordinate)
+        if wanted.dtype.kind in "fiu" and found.dtype.kind in "fiu":
+            same = np.abs(found - wanted) <= 1e-3 * np.ptp(wanted) + 1e-6 * np.abs(wanted)
+        else:
+            same = found.astype(str) == wanted.astype(str)
+        if not same.all():
+            at = int(same.argmin())
+            raise InputError(
+                f"the fields are not on the model's grid: {shown(coordinate.name)} is "
+                f"{found[at]} where the model has {wanted[at]}"
+            )
+
+    def _cells_of(self, array: np.ndarray) -> np.ndarray:
+        shape, size = tuple(self.grid.shape), math.prod(self.grid.shape)
+        if array.ndim in (1, 2) and array.shape[-1] == len(self.names):
+            return array.reshape(-1, len(self.names))
+        if shape in (array.shape, array.shape[1:]) or array.shape[1:] == (size,):
+            return array.reshape(-1, size)[:, self.grid.cells]
+        raise self._wrong_shape(array.shape)
+
+    def _wrong_shape(self, found: Any) -> InputError:
+        grid = self.grid
+        wanted = " by ".join(f"{n} {dim}" for dim, n in zip(grid.dims, grid.shape, strict=True))
+        return InputError(
+            f"the model takes fields of {wanted}, or rows of their {len(self.names)} unmasked "
+            f"cells, and the shape of these is {found}"
+        )
+
+
+def _spelling(units: Any) -> str:
+    """The same for "mm/day" and "mm day-1"."""
+    return str(units).lower().translate(str.maketrans("", "", " /^*-1"))
+
+
+def _with_names_of(grid: Grid, variable: Any) -> Any:
+    """`variable` with the grid's names for its dimensions: by name, by axis, or else in order."""
+    strange = [dim for dim in variable.dims[1:] if dim not in grid.dims]
+    absent = [dim for dim in grid.dims if dim not in variable.dims[1:]]
+    if [*map(axis_of, strange)] != [*map(axis_of, absent)] == [*map(axis_of, strange[::-1])]:
+        strange.reverse()
+    renamed = dict(zip(strange, absent, strict=True))
+    return variable.drop_vars(absent, errors="ignore").rename(renamed)
+
+
+def _order(wanted: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """The positions that put `found` in the order of `wanted`, if they hold the same labels."""
+    if "U" in (wanted.dtype.kind, found.dtype.kind) or found.dtype == object:
+        wanted, found = wanted.astype(str), found.astype(str)
+    return np.argsort(found, kind="stable")[np.argsort(np.argsort(wanted, kind="stable"))]

@@ -1,0 +1,294 @@
+"""Gives each column of a raw table its type, and finds its times, codes and flags."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tailrace.data import names
+from tailrace.data.codes import find_codes, without_codes
+from tailrace.data.files import cells, flags
+from tailrace.data.notes import KEY, Notes, listed, shown
+from tailrace.data.options import DecimalMark, ReadOptions
+from tailrace.data.time.axis import TimeAxis, holds_dates
+from tailrace.data.time.calendars import unfold_days
+from tailrace.errors import InputError
+
+_SAMPLE = 200
+_PRECIPITATION = re.compile(r"precip|prcp|rain|snow|snwd")
+
+
+@dataclass
+class RawTable:
+    """A table, or a piece of one, as its file holds it."""
+
+    columns: dict[str, Any]
+    """Arrow arrays, of text unless the format has types. Emptied when the table is typed."""
+    rows: NDArray[np.integer]
+    """Each row's number in the file."""
+    row_word: str = "line"
+    notes: Notes = field(default_factory=Notes)
+    preamble: list[str] = field(default_factory=list)
+    delimiter: str | None = ","
+
+    def place(self, row: int) -> str:
+        return f"{self.row_word} {self.rows[row]}"
+
+    def keep(self, wanted: NDArray[np.bool_]) -> None:
+        if not wanted.all():
+            self.columns = {name: array.filter(wanted) for name, array in self.columns.items()}
+            self.rows = self.rows[wanted]
+
+
+class ColumnTyper:
+    """Types the pieces of one table in turn. What the first piece shows holds for the rest."""
+
+    def __init__(self, options: ReadOptions, strays_are_gaps: bool = False) -> None:
+        self.options = options
+        self._strays_are_gaps = strays_are_gaps
+        self._axis = TimeAxis(options)
+        self._kinds: dict[str, str] = {}
+        self._units: dict[str, str] = {}
+        self._marks: dict[str, DecimalMark] = {}
+        self._codes: dict[str, set[float]] = defaultdict(set)
+        self._missing_words = {word.lower() for word in options.missing}
+        self._missing_numbers = [
+            cells.readings(word).point for word in options.missing if cells.is_number(word)
+        ]
+
+    def frame(self, raw: RawTable) -> pd.DataFrame:
+        for condition in self.options.where:
+            raw.keep(_matches(raw, condition))
+        columns = self._typed(raw)
+        frame = pd.DataFrame(columns, index=pd.RangeIndex(raw.rows.size), copy=False)
+        del columns
+        frame = self._axis.index(frame, raw.place, raw.notes) if len(frame) else frame
+        for name in frame.columns:
+            is_label = names.names_identifier(name) or names.names_flag(name)
+            if frame[name].dtype == np.float64 and not is_label:
+                values = frame[name].to_numpy()
+                if codes := self._missing_codes(name, values, raw.notes):
+                    frame[name] = without_codes(values, codes)
+        frame.attrs[KEY] = asdict(raw.notes)
+        if not self.options.keep_codes:
+            flags.set_historic_peaks_aside(frame, raw.notes)
+        flags.note_qualifiers(frame, raw.preamble, raw.notes)
+        flags.note_units(frame, raw.preamble, raw.notes)
+        frame.attrs[KEY] = asdict(raw.notes)
+        return frame if self.options.time_column else unfold_days(frame)
+
+    def _typed(self, raw: RawTable) -> dict[str, Any]:
+        typed: dict[str, Any] = {}
+        parsed: dict[str, tuple[Any, cells.Numbers]] = {}
+        # With commas between fields, nobody writes one thousand as 1.000.
+        points_may_group = raw.delimiter != "," or self.options.decimal == ","
+        for name in list(raw.columns):
+            array = raw.columns.pop(name)
+            if not (pa.types.is_string(array.type) or pa.types.is_large_string(array.type)):
+                typed[name] = _from_typed(array)
+                continue
+            kind = self._kinds.get(name) or self._kind(name, array)
+            if kind == "dates":
+                typed[name] = _as_text(array, trim=False)
+            elif kind == "text":
+                typed[name] = _as_text(array)
+            elif kind == "truths":
+                typed[name] = _as_truths(cells.cleaned(array))
+            else:
+                array = cells.cleaned(array)
+                if name in self._units:
+                    array = cells.without_unit(array, self._units[name])
+                typed[name] = None
+                parsed[name] = array, cells.parse_numbers(array, points_may_group)
+        shown_marks = {numbers.mark for _, numbers in parsed.values()} - {None}
+        shown_marks = shown_marks or set(self._marks.values())
+        for name, (array, numbers) in parsed.items():
+            values = self._numbers(name, array, numbers, shown_marks, raw)
+            typed[name] = _as_text(array) if values is None else values
+        return typed
+
+    def _kind(self, name: str, array: Any) -> str:
+        texts = _sample(array)
+        words = [text for text in texts if not self._is_missing(text)]
+        units = Counter(map(cells.unit_of, words)).most_common(1)
+        if units and units[0][0]:
+            self._units[name] = units[0][0]
+            words = cells.without_unit(pa.array(words), units[0][0]).to_pylist()
+        numbers = [text for text in words if cells.is_number(text)]
+        if not texts:
+            return "numbers"  # as far as this piece shows
+        if holds_dates(words):
+            kind = "dates"
+        elif {text.lower() for text in texts} <= {"true", "false"}:
+            kind = "truths"
+        elif names.names_flag(name) or (names.names_identifier(name) and _is_label(numbers)):
+            kind = "text"
+        elif not words:
+            kind = "numbers" if "m" not in {text.lower() for text in texts} else "text"
+        else:
+            # A few levels, some of them words that recur, as in 0, 1, 2, 3+, are categories.
+            strays = len(words) - len(numbers)
+            is_category = len(set(words)) <= 12 and strays >= max(3, 0.05 * len(words))
+            traces = _PRECIPITATION.search(name.lower()) and "T" in words
+            numeric = 2 * len(numbers) >= len(words) and not is_category
+            kind = "numbers" if numeric or traces else "text"
+        self._kinds[name] = kind
+        return kind
+
+    def _is_missing(self, text: str) -> bool:
+        word = text.lower()
+        return (
+            word in cells.MISSING_NUMBER or word in cells.UNMEASURED or word in self._missing_words
+        )
+
+    def _numbers(
+        self, name: str, array: Any, numbers: cells.Numbers, shown_marks: set[Any], raw: RawTable
+    ) -> NDArray[np.float64] | None:
+        """The column's values, or None with a problem noted if a cell is not one number."""
+        label = f"column {shown(name)}"
+        mark = self.options.decimal or self._marks.get(name) or numbers.mark
+        if mark is None and numbers.doubt is not None:
+            mark = self._likely_mark(name, array, numbers, shown_marks, raw)
+            if mark is None:
+                raw.notes.problems[name] = (
+                    f"{label}, {raw.place(numbers.doubt)}: in {shown(array[numbers.doubt].as_py())}"
+                    " the mark could start decimals or group thousands; set decimal (--decimal) to"
+                    " '.' or ','"
+                )
+                return None
+        if mark is not None:
+            self._marks[name] = mark
+        values = numbers.values(mark or ".")
+        if numbers.words is None or numbers.codes is None:
+            return values
+        unread = np.flatnonzero(np.isnan(values))
+        found, first, counts = np.unique(
+            numbers.codes[unread], return_index=True, return_counts=True
+        )
+        unmeasured = []
+        for at in np.argsort(first):
+            word = numbers.words[found[at]]
+            if word == "T" and _PRECIPITATION.search(name.lower()) and not self._is_missing(word):
+                values[numbers.codes == found[at]] = 0.0
+                message = f"{label}: {counts[at]:,} traces (T) were read as 0."
+                raw.notes.notice(name, "traces", message)
+            elif word.lower() in cells.UNMEASURED:
+                unmeasured.append(word)
+            elif not self._is_missing(word):
+                stray = f"{label}, {raw.place(unread[first[at]])}: {shown(word)} is not a number"
+                if not self._strays_are_gaps:
+                    cure = "correct it, or list it under missing (--missing)"
+                    raw.notes.problems.setdefault(name, f"{stray}; {cure}")
+                    return None
+                raw.notes.notice(name, "stray_cell", f"{stray}, and was taken as a gap.")
+        if unmeasured:
+            message = f"{label}: cells marked {listed(unmeasured)} were read as missing."
+            raw.notes.notice(name, "unmeasured_values", message)
+        return values
+
+    def _likely_mark(
+        self, name: str, array: Any, numbers: cells.Numbers, shown_marks: set[Any], raw: RawTable
+    ) -> DecimalMark | None:
+        """The decimal mark of a column in which every mark is followed by three digits."""
+        if len(shown_marks) == 1:
+            return next(iter(shown_marks))
+        assert numbers.words is not None
+        example = array[numbers.doubt].as_py()
+        seen: DecimalMark = "," if "," in example else "."
+        other: DecimalMark = "." if seen == "," else ","
+        marked = [word for word in numbers.words if seen in word]
+        bare = [word for word in numbers.words if word.lstrip("-").isdigit()]
+        if not any(word.startswith("-") for word in marked):
+            bare = [word for word in bare if word[0] != "-" and word != "999"]  # those are codes
+        # 987 beside 1,234 is a smaller number; 2 beside 1,234 may be one without decimals.
+        hundreds = any(len(word.lstrip("-")) == 3 for word in bare)
+        rounded = 2 * sum(word.endswith("0") for word in marked) > len(marked)
+        if (seen == "," and raw.delimiter == ",") or (hundreds and (seen == "," or rounded)):
+            mark = other
+        elif hundreds or rounded or (seen == "," and raw.delimiter != ";"):
+            return None
+        else:
+            mark = seen
+        if seen == "," or raw.delimiter == ";" or mark != seen:
+            value = numbers.values(mark)[numbers.doubt]
+            message = (
+                f"column {shown(name)}: {shown(example)} was read as {value:.10g}; "
+                "if that is wrong, set decimal."
+            )
+            raw.notes.notice(name, "decimal_mark", message)
+        return mark
+
+    def _missing_codes(self, name: str, values: NDArray[np.float64], notes: Notes) -> list[float]:
+        known = self._codes[name]
+        if not self.options.keep_codes:
+            codes = find_codes(without_codes(values, self._missing_numbers))
+            for code in known & set(codes.doubtful):
+                codes.missing[code] = codes.doubtful.pop(code)
+            known.update(codes.missing)
+            for notice in codes.notices(f"column {shown(name)}"):
+                notes.notice(name, *notice)
+        return [*known, *self._missing_numbers]
+
+
+def _sample(array: Any) -> list[str]:
+    """Cells from all along the column, none empty."""
+    # Not `take`, which first copies a chunked array into one piece.
+    rows = range(0, len(array), 1 + len(array) // _SAMPLE)
+    spread = pa.array([array[row] for row in rows], array.type)
+    texts = cells.cleaned(spread).drop_null()
+    return (texts if len(texts) > 10 else cells.cleaned(array).drop_null()[:_SAMPLE]).to_pylist()
+
+
+def _is_label(digits: list[str]) -> bool:
+    """Whether digits would be damaged as a number: leading zeros, or too many for float64."""
+    return any(re.fullmatch(r"0\d+|\d{16,}", text) for text in digits)
+
+
+def _as_text(array: Any, trim: bool = True) -> Any:
+    if trim:
+        array = cells.cleaned(array)
+        if not pc.all(pc.string_is_ascii(array), min_count=0).as_py():
+            array = pc.utf8_normalize(pc.replace_substring(array, "\xa0", " "), "NFC")
+    elif pc.any(pc.less(pc.binary_length(array), 5)).as_py():
+        array = cells.cleaned(array)
+    return pd.array(array, dtype="str")
+
+
+def _as_truths(array: Any) -> Any:
+    lower = pc.utf8_lower(array)
+    if not set(pc.unique(lower).to_pylist()) <= {"true", "false", None}:
+        return _as_text(array)
+    return _from_typed(pc.equal(lower, "true"))
+
+
+def _from_typed(array: Any) -> Any:
+    kind = array.type
+    if pa.types.is_dictionary(kind) and not pa.types.is_nested(kind.value_type):
+        return _from_typed(pc.cast(array, kind.value_type))
+    if any(test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)):
+        return pc.cast(array, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    if pa.types.is_null(kind):
+        return np.full(len(array), np.nan)
+    if pa.types.is_boolean(kind):
+        return pd.array(array, dtype="boolean") if array.null_count else np.asarray(array)
+    if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
+        # Arrow keeps zoned times in UTC, so dropping the zone converts them.
+        return pc.cast(array, pa.timestamp("us"), safe=False).to_numpy(zero_copy_only=False)
+    return pd.array(
+        [None if cell is None else str(cell) for cell in array.to_pylist()], dtype="str"
+    )
+
+
+def _matches(raw: RawTable, condition: str) -> NDArray[np.bool_]:
+    wanted_name, _, wanted = (part.strip() for part in condition.partition("="))
+    array = raw.columns[names.find_name(wanted_name, raw.columns)]
+    if pa.types.is_nested(array.type):
+        raise InputError(f"where: column {shown(wanted_name)} does not hold single values")
+    texts = pc.utf8_lower(pc.utf8_trim_whitespace(pc.cast(array, pa.string())))
+    return np.asarray(pc.fill_null(pc.equal(texts, wanted.lower()), False))

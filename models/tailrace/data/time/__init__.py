@@ -1,0 +1,1 @@
+"""Times: parsing them, finding them in a table, and putting rows in order."""

@@ -1,0 +1,1 @@
+"""The fitted distributions, their likelihood, and its optimiser."""

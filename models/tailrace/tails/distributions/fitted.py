@@ -1,0 +1,255 @@
+"""A fitted distribution of extremes, turned so that large is extreme.
+
+Every model speaks one language, the log rate: a level is exceeded by exp(log_rate) events per unit
+of time on average, so a unit's maximum stays below it with probability exp(-exp(log_rate)).
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from tailrace.errors import InputError
+from tailrace.tails.distributions.likelihood import (
+    COUNT,
+    EXPOSURE,
+    GPD,
+    LOCATION,
+    LOGISTIC,
+    SCALE,
+    SHAPE,
+    VALUE,
+    Likelihood,
+    evaluate,
+)
+from tailrace.tails.distributions.lmoments import from_lmoments, sample_lmoments
+from tailrace.tails.distributions.optimise import CONVERGED, FAILED, PENALISED, PLAIN, estimate
+from tailrace.tails.formulas import gev_log_rate, gev_value, gpd_excess
+
+_MOST_WORK = 50_000_000  # rows times repeated fits: about ten seconds
+
+
+def to_variates(family: int, log_rates: np.ndarray) -> np.ndarray:
+    """The reduced variate y, in which a level is location + scale (exp(shape y) - 1) / shape."""
+    return -np.log(np.expm1(np.exp(log_rates))) if family == LOGISTIC else -log_rates
+
+
+def from_variates(family: int, variates: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return np.log(np.logaddexp(0, -variates)) if family == LOGISTIC else -variates
+
+
+def bound_work(rows: int, repeats: int, task: str) -> None:
+    if rows * repeats > _MOST_WORK:
+        raise InputError(f"this fit is too large for {task}: ask for less, or fit fewer extremes")
+
+
+@dataclass(frozen=True)
+class FittedDistribution(ABC):
+    """What intervals and answers need of any distribution."""
+
+    theta: np.ndarray
+    log_units: float
+    """The log of how many of the model's own units of time make one of the record's."""
+
+    def interval_methods(self, shortfall: bool) -> list[str]:
+        """The intervals that this model has, its default first."""
+        return ["bootstrap"]
+
+    def straightened(self, levels: np.ndarray, back: bool = False) -> np.ndarray:
+        """Levels on the scale on which their errors are most nearly even, or back from it."""
+        return levels
+
+    @abstractmethod
+    def levels(self, theta: np.ndarray, log_rates: np.ndarray) -> np.ndarray:
+        """Levels for one theta or a stack of them; the last axis runs over `log_rates`."""
+
+    @abstractmethod
+    def log_rates(self, levels: np.ndarray) -> np.ndarray:
+        """The inverse of `levels`, at the fitted theta."""
+
+    @abstractmethod
+    def parameters(self, theta: np.ndarray) -> np.ndarray:
+        """Location (or threshold), scale and shape in the data's units, along the last axis."""
+
+    @abstractmethod
+    def replicates(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """The estimates of theta from `count` records like the one that was fitted."""
+
+    def shortfalls(self, theta: np.ndarray, log_rates: np.ndarray) -> np.ndarray:
+        """The mean of a unit's maximum, given that it exceeds each level."""
+        nodes, weights = np.polynomial.laguerre.laggauss(80)
+        chances = -np.expm1(-np.exp(log_rates))[:, None] * np.exp(-nodes)
+        with np.errstate(over="ignore"):
+            levels = self.levels(theta, np.log(-np.log1p(-chances)).ravel())
+        return levels.reshape(*theta.shape[:-1], -1, nodes.size) @ weights
+
+
+@dataclass(frozen=True)
+class LikelihoodModel(FittedDistribution):
+    """A model that `likelihood.evaluate` covers. Theta is on the standardised scale."""
+
+    likelihood: Likelihood
+    centre: float
+    spread: float
+    estimator: str
+    floors: np.ndarray | None = None
+    """Point process: the standardised threshold under each peak."""
+    censored: bool = False
+
+    def interval_methods(self, shortfall: bool) -> list[str]:
+        if self.estimator == "hill":
+            return ["bootstrap"]
+        free = self.likelihood.free
+        # A profile solves the level for the scale or the location, so one of them must be free.
+        by_location = self.likelihood.family != GPD and free[LOCATION]
+        solvable = (free[SCALE] or by_location) and (self.likelihood.family == GPD or not shortfall)
+        methods = ["corrected", "profile"] * bool(solvable) + ["bootstrap", "delta"]
+        return ["posterior", *methods] if self.estimator == "bayes" else [*methods, "posterior"]
+
+    @property
+    def cost(self) -> int:
+        """The work of one pass over the likelihood, in rows of a model without covariates."""
+        return len(self.likelihood.rows) * (self.theta.size // 3) ** 2
+
+    def variates(self, log_rates: np.ndarray) -> np.ndarray:
+        return to_variates(self.likelihood.family, log_rates - self.log_units)
+
+    def levels(self, theta: np.ndarray, log_rates: np.ndarray) -> np.ndarray:
+        first, scale, shape = theta[..., 0:1], np.exp(theta[..., 1:2]), theta[..., 2:3]
+        variates = self.variates(log_rates)
+        if self.likelihood.family == GPD:
+            return self.centre + self.spread * gpd_excess(-variates - first, scale, shape)
+        return self.centre + self.spread * gev_value(-variates, first, scale, shape)
+
+    def log_rates(self, levels: np.ndarray, theta: np.ndarray | None = None) -> np.ndarray:
+        theta = self.theta if theta is None else theta
+        first, scale, shape = theta[..., 0:1], np.exp(theta[..., 1:2]), theta[..., 2:3]
+        standard, family = (levels - self.centre) / self.spread, self.likelihood.family
+        if family == GPD:
+            return gev_log_rate(standard, 0.0, scale, shape) + first + self.log_units
+        return from_variates(family, -gev_log_rate(standard, first, scale, shape)) + self.log_units
+
+    def shortfalls(self, theta: np.ndarray, log_rates: np.ndarray) -> np.ndarray:
+        scale, shape = self.spread * np.exp(theta[..., 1:2]), theta[..., 2:3]
+        if self.likelihood.family == GPD:
+            excess = self.levels(theta, log_rates) - self.centre
+            means = self.centre + (excess + scale) / np.maximum(1 - shape, 1e-300)
+        else:
+            means = super().shortfalls(theta, log_rates)
+        return np.where(shape < 1, means, np.inf)
+
+    def parameters(self, theta: np.ndarray) -> np.ndarray:
+        first = theta[..., LOCATION] * (self.likelihood.family != GPD)
+        scale = self.spread * np.exp(theta[..., SCALE])
+        return np.stack([self.centre + self.spread * first, scale, theta[..., SHAPE]], axis=-1)
+
+    def effective_theta(self, covariates: np.ndarray) -> np.ndarray:
+        """The three parameters for each row of standardised covariates."""
+        owned = self.likelihood.owners[3:, None] == np.arange(3)
+        return self.theta[:3] + (covariates * self.theta[3:]) @ owned
+
+    def at(self, covariates: np.ndarray) -> Self:
+        """The same fit with its covariates measured from a new origin."""
+        rows, theta = self.likelihood.rows.copy(), self.theta.copy()
+        rows[:, 3:] -= covariates
+        theta[:3] = self.effective_theta(covariates)
+        return replace(self, theta=theta, likelihood=self.likelihood._replace(rows=rows))
+
+    def height(self, theta: np.ndarray, penalised: bool = False) -> tuple[float, np.ndarray]:
+        """The standardised log-likelihood and its Hessian."""
+        gradient, hessian = np.empty(theta.size), np.empty((theta.size, theta.size))
+        return evaluate(self.likelihood, theta, penalised, gradient, hessian), hessian
+
+    def log_likelihood(self, height: float | None = None) -> float:
+        """The log-likelihood in the data's units; for the GPD, that of the excesses alone."""
+        height = self.height(self.theta)[0] if height is None else height
+        rows = self.likelihood.rows
+        if self.likelihood.family == GPD:
+            first = self.effective_theta(rows[:, 3:])[:, LOCATION]
+            counts = rows[:, COUNT] @ first - rows[:, EXPOSURE] @ np.exp(first)
+            height -= self.likelihood.rate_weight * counts
+        return float(height - rows[:, COUNT].sum() * math.log(self.spread))
+
+    def covariance(self, penalised: bool = False) -> np.ndarray | None:
+        """The inverse of the observed information, or None away from a regular maximum."""
+        height, hessian = self.height(self.theta, penalised or self.estimator == "penalised")
+        free = np.ix_(self.likelihood.free, self.likelihood.free)
+        if height == -math.inf or not (np.linalg.eigvalsh(hessian[free]) < 0).all():
+            return None
+        covariance = np.zeros_like(hessian)
+        covariance[free] = np.linalg.inv(-hessian[free])
+        return covariance
+
+    def refitted(self, rows: np.ndarray) -> tuple[np.ndarray, int]:
+        """The same estimator on other rows: theta and a status."""
+        theta, likelihood = self.theta.copy(), self.likelihood._replace(rows=rows)
+        if self.estimator not in ("lmoments", "hill"):
+            mode = PLAIN if self.estimator == "mle" else PENALISED
+            return theta, estimate(likelihood, theta, mode)[1]
+        values = rows[rows[:, COUNT] > 0, VALUE]
+        if self.estimator == "hill":
+            base = self.centre / self.spread
+            theta[SHAPE] = np.log1p(values / base).mean()
+            theta[SCALE] = math.log(theta[SHAPE] * base)
+        else:
+            fixed = None if likelihood.free[SHAPE] else theta[SHAPE]
+            theta = from_lmoments(likelihood.family, *sample_lmoments(values), fixed)
+        return theta, CONVERGED if np.isfinite(theta).all() else FAILED
+
+    def event_rates(self, rows: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """For each event, a number that is standard exponential if the model holds."""
+        events = rows[rows[:, COUNT] > 0]
+        first, scale, shape = replace(self, theta=theta)._row_parameters(events)
+        log_rates = gev_log_rate(events[:, VALUE], first, scale, shape)
+        if self.likelihood.family == GPD:
+            return -log_rates
+        if self.floors is not None:
+            return gev_log_rate(self.floors, first, scale, shape) - log_rates
+        rates = np.exp(from_variates(self.likelihood.family, -log_rates))
+        # Within a block, each of the r largest adds an exponential to the rate above it.
+        return rates - np.append(0.0, np.where(events[:-1, EXPOSURE] > 0, 0.0, rates[:-1]))
+
+    def _row_parameters(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        first, log_scale, shape = self.effective_theta(rows[:, 3:]).T
+        return first * (self.likelihood.family != GPD), np.exp(log_scale), shape
+
+    def simulate(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Standardised values for the events of `count` records: the inverse of `event_rates`."""
+        if self.censored:
+            raise InputError("censored or historical maxima cannot be simulated with this model")
+        rows = self.likelihood.rows
+        bound_work(self.cost, count, "a simulation")
+        events = rows[rows[:, COUNT] > 0]
+        first, scale, shape = self._row_parameters(events)
+        draws = rng.standard_exponential((count, len(events)))
+        if self.likelihood.family == GPD:
+            log_rates = -draws
+        elif self.floors is not None:
+            log_rates = gev_log_rate(self.floors, first, scale, shape) - draws
+        else:
+            for row in np.flatnonzero(events[:-1, EXPOSURE] == 0):
+                draws[:, row + 1] += draws[:, row]
+            log_rates = -to_variates(self.likelihood.family, np.log(draws))
+        return gev_value(log_rates, first, scale, shape)
+
+    def replicates(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        likelihood = self.likelihood
+        rows, events = likelihood.rows.copy(), likelihood.rows[:, COUNT] > 0
+        size = events.sum() * likelihood.rate_weight
+        counted = self.floors is not None or (
+            likelihood.family == GPD and likelihood.free[LOCATION]
+        )
+        thetas = []
+        for values in self.simulate(rng, count):
+            rows[events, VALUE] = values
+            if counted:  # as many peaks in a random time stand for a random number of them
+                rows[:, EXPOSURE] = likelihood.rows[:, EXPOSURE] * rng.gamma(size) / size
+            theta, status = self.refitted(rows)
+            if likelihood.family == GPD and theta.size == 3:
+                theta[LOCATION] = math.log(events.sum() / rows[:, EXPOSURE].sum())
+            if status != FAILED:
+                thetas.append(theta)
+        return np.array(thetas)

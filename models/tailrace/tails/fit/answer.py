@@ -1,0 +1,165 @@
+"""The one JSON answer about a fit, which REST, gRPC and the command line all give."""
+
+import math
+
+import numpy as np
+
+from tailrace.errors import InputError, Notice
+from tailrace.tails.answer_schema import FitSummary, LevelRow, LevelsAnswer, PeriodRow, RiskRow
+from tailrace.tails.fit.result import Fit
+from tailrace.tails.intervals.limits import normal_score
+from tailrace.tails.settings import LevelQuery
+
+_SEARCH_STEPS = 30  # intervals of a level that it takes to find one of a period
+_FAR_BEYOND = 20  # times the record's length
+
+
+def levels_answer(fit: Fit, query: LevelQuery) -> LevelsAnswer:
+    """Answer everything that `query` asks. The result holds no NaN and no infinity."""
+    notices = list(fit.warnings)
+    method = fit.curve(query).limiter.method
+    answer: LevelsAnswer = {
+        "fit": _summary(fit, query),
+        "levels": _levels(fit, query, notices),
+        "period_unit": fit.period_unit,
+        "confidence": query.confidence,
+        "settings": fit.settings | {"interval": method},
+        "warnings": [],
+    }
+    if query.return_period_of:
+        answer["return_periods"] = _periods(fit, query, notices)
+    if query.value_at_risk:
+        answer["value_at_risk"] = _risk(fit, query, False, notices)
+    if query.expected_shortfall:
+        answer["expected_shortfall"] = _risk(fit, query, True, notices)
+    if query.goodness_of_fit:
+        answer["goodness_of_fit"] = fit.goodness_of_fit(query.seed)
+    answer["warnings"] = [{"code": code, "message": text} for code, text in dict.fromkeys(notices)]
+    return answer
+
+
+def _finite(number: float) -> float | None:
+    return float(number) if math.isfinite(number) else None
+
+
+def _note_unbounded(numbers: np.ndarray, subject: str, notices: list[Notice]) -> None:
+    if not np.isfinite(numbers).all():
+        message = f"the data set no bound on {subject}"
+        notices.append(Notice("unbounded_interval", message))
+
+
+def _summary(fit: Fit, query: LevelQuery) -> FitSummary:
+    location, scale, shape = fit.parameters(query.covariate_values)
+    summary: FitSummary = {
+        "distribution": fit.distribution,
+        "scale": scale,
+        "shape": shape,
+        "log_likelihood": _finite(fit.log_likelihood),
+        "count": fit.count,
+        "record_length": float(fit.record_length),
+        "standard_errors": fit.standard_errors(query.covariate_values),
+    }
+    if fit.distribution != "gpd":
+        summary["location"] = location
+    if fit.threshold is not None:
+        summary["threshold"] = float(fit.threshold)
+    if fit.rate is not None:
+        summary["rate"] = fit.rate
+    if fit.extremal_index is not None:
+        summary["extremal_index"] = fit.extremal_index
+    if fit.covariates:
+        summary["coefficients"] = fit.coefficients()
+        summary["covariate_values"] = fit.covariates.point(query.covariate_values)
+    return summary
+
+
+def _levels(fit: Fit, query: LevelQuery, notices: list[Notice]) -> list[LevelRow]:
+    levels = fit.levels_for(query)
+    if not np.isfinite(levels.level).all():
+        raise InputError("this fit has no level that rare: the numbers overflow")
+    rows: list[LevelRow] = [
+        {
+            "period": float(period),
+            "annual_probability": float(chance),
+            "level": float(level),
+            "ci_lower": _finite(lower),
+            "ci_upper": _finite(upper),
+        }
+        for period, level, lower, upper, chance in zip(*levels[:5], strict=True)
+    ]
+    if levels.predictive_level is not None:
+        for row, level in zip(rows, levels.predictive_level.tolist(), strict=True):
+            row["predictive_level"] = level
+    _add_design_life(fit, query, levels.level, rows)
+    _note_unbounded(np.append(levels.ci_lower, levels.ci_upper), "some levels", notices)
+    known = fit.record_length + (fit.given.historical_years or 0)
+    if levels.period.max() > _FAR_BEYOND * known and not fit.given.pool:
+        message = (
+            f"periods over {_FAR_BEYOND * known:.3g} {fit.period_unit} are more than {_FAR_BEYOND} "
+            "times the record: their levels hold only if nothing unlike the record can happen"
+        )
+        notices.append(Notice("far_extrapolation", message))
+    if fit.given.tail == "lower" and fit.extremes.max() <= 0 and levels.ci_lower.min() < 0:
+        message = (
+            "some lows or their limits are below 0, though no value is: if the quantity cannot be "
+            "negative, read them as 0, or use distribution lp3, which stays above it"
+        )
+        notices.append(Notice("below_zero", message))
+    _note_body(fit, levels.level, notices)
+    return rows
+
+
+def _add_design_life(
+    fit: Fit, query: LevelQuery, values: np.ndarray, rows: list[LevelRow] | list[PeriodRow]
+) -> None:
+    if query.design_life:
+        chances = fit.design_life_probability(values, query.design_life, query.covariate_values)
+        for index, chance in enumerate(chances.tolist()):
+            rows[index]["design_life_probability"] = chance
+
+
+def _note_body(fit: Fit, values: np.ndarray, notices: list[Notice]) -> None:
+    if fit.threshold is not None and (fit.given.sign * (values - fit.threshold) < 0).any():
+        message = "answers short of the threshold are counted from the data, not from the fit"
+        notices.append(Notice("below_threshold", message))
+
+
+def _periods(fit: Fit, query: LevelQuery, notices: list[Notice]) -> list[PeriodRow]:
+    curve, values = fit.curve(query), np.array(query.return_period_of)
+    log_rates, score = fit.log_rates_of(values, curve), normal_score(query.confidence)
+    curve.limiter.allow(_SEARCH_STEPS * values.size)
+    rows: list[PeriodRow] = []
+    for value, log_rate in zip(values.tolist(), log_rates, strict=True):
+        highest, lowest = curve.log_rate_limits(fit.given.sign * value, score)
+        periods = fit.periods_of(
+            np.array([log_rate, max(highest, log_rate), min(lowest, log_rate)])
+        )
+        _note_unbounded(periods, "some return periods", notices)
+        rows.append(
+            {
+                "value": value,
+                "period": _finite(periods[0]),
+                "annual_probability": 0 - math.expm1(-math.exp(min(log_rate, 100))),
+                "ci_lower": _finite(periods[1]),
+                "ci_upper": _finite(periods[2]),
+            }
+        )
+    _add_design_life(fit, query, values, rows)
+    _note_body(fit, values, notices)
+    return rows
+
+
+def _risk(fit: Fit, query: LevelQuery, shortfall: bool, notices: list[Notice]) -> list[RiskRow]:
+    probabilities = query.expected_shortfall if shortfall else query.value_at_risk
+    table = fit.risk(probabilities, query, shortfall, normal_score(query.confidence))
+    _note_unbounded(table, "the expected shortfall" if shortfall else "the value at risk", notices)
+    _note_body(fit, table[:, 0], notices)
+    return [
+        {
+            "probability": probability,
+            "value": _finite(value),
+            "ci_lower": _finite(lower),
+            "ci_upper": _finite(upper),
+        }
+        for probability, (value, lower, upper) in zip(probabilities, table, strict=True)
+    ]

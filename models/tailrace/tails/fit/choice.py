@@ -1,0 +1,84 @@
+"""Which distribution `auto` means, and which settings each distribution can honour."""
+
+from tailrace.errors import InputError
+from tailrace.tails.records.record import Record
+from tailrace.tails.settings import FitSettings
+
+OVER_THRESHOLD = frozenset({"gpd", "point_process"})
+_SINGLE = frozenset({"gev", "gumbel", "glo"})
+_BLOCKS = _SINGLE | {"lp3", "r_largest"}
+_LIKELIHOODS = _SINGLE | OVER_THRESHOLD | {"r_largest"}
+
+# A setting that a distribution would ignore is refused, as its user expects it to have an effect.
+_USED_BY = {
+    "threshold": OVER_THRESHOLD,
+    "threshold_column": {"point_process"},
+    "run_length": OVER_THRESHOLD | {"r_largest"},
+    "block": _BLOCKS,
+    "year_start": _BLOCKS,
+    "largest": {"r_largest"},
+    "fixed_location": _LIKELIHOODS - {"gpd"},
+    "fixed_scale": _LIKELIHOODS,
+    "fixed_shape": _LIKELIHOODS - {"gumbel"},
+    "location_covariates": _LIKELIHOODS - {"gpd"},
+    "scale_covariates": _LIKELIHOODS,
+    "shape_covariates": _LIKELIHOODS - {"gumbel"},
+    "rate_covariates": {"gpd"},
+    "historical_years": _SINGLE | {"lp3"},
+    "censor_below": _SINGLE | {"lp3"},
+    "regional_skew": {"lp3"},
+    "pool": _SINGLE,
+}
+_ESTIMATES = {
+    "mle": _LIKELIHOODS,
+    "penalised": _LIKELIHOODS,
+    "bayes": _LIKELIHOODS,
+    "lmoments": _SINGLE | {"gpd"},
+    "hill": {"gpd"},
+    "moments": {"lp3"},
+}
+_NEEDS = {
+    "historical_peaks": ("historical_years",),
+    "perception_threshold": ("historical_years",),
+    "historical_years": ("historical_peaks", "perception_threshold"),
+    "regional_skew": ("regional_skew_mse",),
+    "regional_skew_mse": ("regional_skew",),
+}
+_DEFAULTS = {name: field.default for name, field in FitSettings.model_fields.items()}
+
+
+def choose_distribution(record: Record, settings: FitSettings) -> str:
+    """The distribution to fit. It is never chosen by a test of fit, which would spoil intervals."""
+    given = [
+        name for name in settings.model_fields_set if getattr(settings, name) != _DEFAULTS[name]
+    ]
+    users = {name: _USED_BY[name] for name in sorted(given) if name in _USED_BY}
+    if settings.estimator != "auto":
+        users[f"estimator {settings.estimator}"] = _ESTIMATES[settings.estimator]
+    distribution: str = settings.distribution
+    if distribution == "auto":
+        annual = record.kind == "annual" or (
+            record.kind == "bare" and record.length >= len(record.values)
+        )
+        order = ["gev", "gpd"] if annual else ["gpd", "gev"]
+        able = [d for d in [*order, "lp3", "r_largest", "point_process"]
+                if all(d in allowed for allowed in users.values())]  # fmt: skip
+        if not record.in_years and able[:2] == order:
+            if record.values.min() == record.values.max():
+                raise InputError(f"{record.label} is constant, so it has no extremes to fit")
+            raise InputError(
+                f"{record.label} has no times, so it could hold maxima or raw observations: "
+                "set distribution (gev or gpd), observations_per_year or threshold, or give times"
+            )
+        distribution = (able or order)[0]
+    for name, allowed in users.items():
+        if distribution not in allowed:
+            raise InputError(f"{name} is for {', '.join(sorted(allowed))}, not for {distribution}")
+    for name in given:
+        if name in _NEEDS and not set(_NEEDS[name]) & set(given):
+            raise InputError(f"{name} also needs {' or '.join(_NEEDS[name])}")
+    if settings.pool and settings.estimator not in ("auto", "lmoments"):
+        raise InputError("pool is fitted by L-moments: leave estimator out")
+    if settings.threshold_column and settings.threshold != "auto":
+        raise InputError("give threshold or threshold_column, not both")
+    return distribution

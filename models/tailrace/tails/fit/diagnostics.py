@@ -1,0 +1,155 @@
+"""The numbers behind diagnostic figures, in the user's own units and sign."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrace.errors import InputError
+from tailrace.tails.distributions.fitted import LikelihoodModel
+from tailrace.tails.fit.peaks import fit_peaks
+from tailrace.tails.fit.result import Fit, Levels
+from tailrace.tails.fit.thresholds import FEWEST_PEAKS
+from tailrace.tails.intervals.limits import normal_score
+from tailrace.tails.settings import FitSettings, LevelQuery
+
+_MOST_POINTS = 2000
+_THRESHOLDS = 30
+
+
+class Points(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+
+
+class Band(NamedTuple):
+    """An estimate against `x`, with pointwise limits."""
+
+    x: np.ndarray
+    estimate: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+def _thinned(size: int) -> np.ndarray:
+    """Indices into values sorted most extreme first: all of them, or fewer towards the body."""
+    if size <= _MOST_POINTS:
+        return np.arange(size)
+    return np.unique(np.geomspace(1, size, _MOST_POINTS).astype(np.int64)) - 1
+
+
+def _plotting_positions(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+    """The turned extremes, largest first, and the log rate at which each was exceeded."""
+    given, extremes = fit.given, fit.extremes
+    historical = given.sign * np.array(given.historical_peaks)
+    ordered = np.sort(np.append(extremes, historical))[::-1]
+    ranks = np.arange(1, ordered.size + 1)
+    if fit.exceedances:
+        log_rates = np.log((ranks - 0.44) / fit.record_length)
+    else:
+        years = fit.record_length * np.exp(fit.model.log_units)
+        chances = (ranks - 0.44) / (years + 0.12)
+        if given.historical_years:
+            # Hirsch and Stedinger: peaks above the perception threshold rank among all the years.
+            perceived = given.perception_threshold
+            bound = historical.min() if perceived is None else given.sign * perceived
+            above = np.count_nonzero(ordered >= bound)
+            share = above / (years + given.historical_years)
+            rest = years - np.count_nonzero(extremes >= bound)
+            high = share * (ranks - 0.44) / (above + 0.12)
+            low = share + (1 - share) * (ranks - above - 0.44) / (rest + 0.12)
+            chances = np.where(ranks <= above, high, low)
+        log_rates = np.log(-np.log1p(-chances)) + fit.model.log_units
+    shown = _thinned(ordered.size)
+    return ordered[shown], log_rates[shown]
+
+
+def observed_levels(fit: Fit) -> Points:
+    """Each extreme (y) against its empirical return period (x), by Gringorten's positions."""
+    ordered, log_rates = _plotting_positions(fit)
+    return Points(fit.periods_of(log_rates), fit.given.sign * ordered)
+
+
+def level_curve(fit: Fit, query: LevelQuery, points: int = 25) -> Levels:
+    """Levels with intervals from the shortest period to beyond the record and `query`'s periods."""
+    shortest = max(1.3 * np.exp(-fit.curve(query).edge), 0 if fit.exceedances else 1.05)
+    if fit.rate:
+        shortest = max(shortest, 1.3 / fit.rate)
+    asked = [*query.periods, *(1 / chance for chance in query.annual_probabilities)]
+    periods = np.geomspace(shortest, max([10 * fit.record_length, 10 * shortest, *asked]), points)
+    update = {"periods": tuple(periods.tolist()), "annual_probabilities": ()}
+    return fit.levels_for(query.model_copy(update=update))
+
+
+def has_one_distribution(fit: Fit) -> bool:
+    """False when covariates or a moving threshold give each extreme its own distribution."""
+    return not (fit.covariates or fit.given.threshold_column)
+
+
+def quantiles(fit: Fit) -> Points:
+    """Fitted (x) against observed (y) quantiles.
+
+    Unless `has_one_distribution`, both are residuals on the standard exponential scale.
+    """
+    model = fit.model
+    if has_one_distribution(fit) or not isinstance(model, LikelihoodModel):
+        ordered, log_rates = _plotting_positions(fit)
+        return Points(
+            fit.given.sign * model.levels(model.theta, log_rates), fit.given.sign * ordered
+        )
+    residuals = model.event_rates(model.likelihood.rows, model.theta)
+    if not fit.exceedances:  # a large maximum has a small rate; turn it into a large residual
+        residuals = -np.log(-np.expm1(-np.maximum(residuals, 0.1 / residuals.size)))
+    shown = _thinned(residuals.size)
+    return Points(
+        -np.log((shown + 0.56) / (residuals.size + 0.12)), np.sort(residuals)[::-1][shown]
+    )
+
+
+def density(fit: Fit, points: int = 200) -> Points:
+    """The fitted density (y) over the range of the extremes, which are `sign * fit.extremes`."""
+    curve = fit.curve(LevelQuery())
+    margin = 0.1 * np.ptp(fit.extremes)
+    low = fit.extremes.min() - margin if curve.threshold is None else curve.threshold
+    edges = np.linspace(low, fit.extremes.max() + margin, points + 1)
+    with np.errstate(over="ignore"):
+        rates = np.exp(curve.limiter.model.log_rates(edges) - fit.model.log_units)
+    above = rates / rates[0] if fit.exceedances else -np.expm1(-rates)
+    return Points(fit.given.sign * (edges[1:] + edges[:-1]) / 2, -np.diff(above) / np.diff(edges))
+
+
+def _thresholds(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted peaks (or maxima), and thresholds among them that leave enough to fit."""
+    ordered = np.sort(fit.exceedances.lowest_peaks if fit.exceedances else fit.extremes)
+    distinct = np.unique(ordered[: 1 - FEWEST_PEAKS])
+    middles = (distinct[1:] + distinct[:-1]) / 2
+    if not middles.size:
+        return ordered, middles
+    evenly = np.linspace(middles[0], middles[-1], _THRESHOLDS)
+    return ordered, middles[np.unique(np.searchsorted(middles, evenly).clip(max=middles.size - 1))]
+
+
+def mean_excess(fit: Fit, confidence: float = 0.95) -> Band:
+    """The mean excess of the peaks over each threshold (x): a straight line where a GPD holds."""
+    ordered, thresholds = _thresholds(fit)
+    excesses = [ordered[ordered > threshold] - threshold for threshold in thresholds]
+    means = np.array([excess.mean() for excess in excesses])
+    errors = np.array([excess.std(ddof=1) / excess.size**0.5 for excess in excesses])
+    margins = normal_score(confidence) * errors
+    return Band(fit.given.sign * thresholds, means, np.maximum(means - margins, 0), means + margins)
+
+
+def threshold_stability(fit: Fit, confidence: float = 0.95) -> Band:
+    """The GPD's shape over each threshold (x): level where a GPD holds."""
+    ordered, thresholds = _thresholds(fit)
+    rows, settings = [], FitSettings(estimator="mle", decluster=True)
+    for threshold in thresholds:
+        try:
+            own = fit_peaks(ordered, threshold, ordered.size, None, settings)
+        except InputError:  # the peaks up there are all tied
+            continue
+        if error := own.standard_errors().get("shape"):
+            margin = normal_score(confidence) * error
+            rows.append(
+                [fit.given.sign * threshold, own.shape, own.shape - margin, own.shape + margin]
+            )
+    return Band(*np.array(rows).reshape(-1, 4).T)

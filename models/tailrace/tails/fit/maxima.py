@@ -1,0 +1,270 @@
+"""Fits to block maxima: GEV, Gumbel, generalised logistic, log-Pearson III and r-largest."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tailrace.data.series import Series
+from tailrace.errors import InputError, Notice
+from tailrace.tails.answer_schema import PeriodUnit
+from tailrace.tails.distributions.covariates import CovariateColumns, design, slopes_of
+from tailrace.tails.distributions.fitted import FittedDistribution
+from tailrace.tails.distributions.likelihood import GEV, LOGISTIC
+from tailrace.tails.distributions.optimise import standardise
+from tailrace.tails.distributions.pooling import pool
+from tailrace.tails.fit.estimators import BEYOND_END_POINT, EstimationProblem, fit_problem
+from tailrace.tails.fit.peaks import run_length_for
+from tailrace.tails.fit.result import Fit
+from tailrace.tails.records.blocks import Blocks, cut_years
+from tailrace.tails.records.checks import check_extremes, note_historic_peaks, note_trend
+from tailrace.tails.records.declustering import cluster_peaks
+from tailrace.tails.records.record import Record, decimal_years, read_record
+from tailrace.tails.settings import FitSettings
+
+FEWEST_MAXIMA = 5
+_USUAL_LARGEST = 3
+Part = tuple[float, int, int]
+"""A part of a record: the bound below which sizes are unknown, its years, and those below."""
+
+
+def fit_maxima(
+    record: Record,
+    settings: FitSettings,
+    distribution: str,
+    columns: CovariateColumns,
+    peers: list[Series],
+) -> Fit:
+    """`peers` are the pooled stations, or the further columns of a table of the r largest."""
+    blocks = _blocks(record, settings)
+    resolved: dict[str, Any] = {"distribution": distribution, "block": "none"}
+    places: np.ndarray | slice = slice(None)
+    if blocks:
+        resolved |= {"block": "year", "year_start": blocks.year_start}
+        places = _places_of_maxima(record, blocks)
+    maxima = record.values[places]
+    days = None if record.days is None else record.days[places]
+    ordered = maxima.copy()
+    ordered.sort()
+    cure = ": use distribution gpd for a record this short"
+    cure = cure if blocks and maxima.size < FEWEST_MAXIMA else ""
+    noun = "maxima" if settings.tail == "upper" else "minima"
+    check_extremes(record, ordered, noun, FEWEST_MAXIMA, cure)
+    as_given = blocks is None and record.kind != "annual"
+    log_units = math.log(maxima.size / record.length) if as_given else 0.0
+    known, parts = _censor(record, ordered, settings, distribution, blocks)
+    censored = len(parts) > 1 or parts[0][2] > 0
+    slopes, covariates = slopes_of(settings), None
+    if censored and (slopes or peers or distribution == "r_largest"):
+        raise InputError(
+            "censored or historical maxima, or many tied at the least value, cannot be combined "
+            "with covariates, pool or r_largest"
+        )
+
+    model: FittedDistribution
+    if distribution == "lp3":
+        model, log_likelihood = _fit_lp3(record, known, parts, log_units, settings)
+        resolved["estimator"] = "moments"
+    else:
+        family = LOGISTIC if distribution == "glo" else GEV
+        rows, start, centre, spread = standardise(known, family)
+        if censored:
+            below = [((bound - centre) / spread, 0, unseen) for bound, _, unseen in parts if unseen]
+            rows = np.vstack([rows, *below])
+        elif slopes or distribution == "r_largest":
+            table = maxima[:, None]
+            if distribution == "r_largest":
+                table = _largest(record, settings, blocks, peers, resolved)
+            rows, owner = _rows_by_block((table - centre) / spread)
+            if slopes:
+                times = _block_times(record, blocks)
+                covariates, matrix = design(
+                    slopes, columns, times, lambda column: _means(column[record.rows], blocks)
+                )
+                rows = np.column_stack([rows, matrix[owner]])
+        count = known.size if censored else len(rows)
+        problem = EstimationProblem(
+            rows, start, centre, spread, family, count, log_units, 1.0, covariates, None, censored
+        )
+        if settings.pool:
+            settings = settings.model_copy(update={"estimator": "lmoments"})
+        model, log_likelihood = fit_problem(problem, settings, record)
+        if settings.pool:
+            table = _pooled_table(record, settings, blocks, maxima, peers)
+            names = [record.label, *(f"column {peer.name!r}" for peer in peers)]
+            model = pool(model, table, names, settings.sign, record.notices)
+            log_likelihood = model.log_likelihood()
+        resolved["estimator"] = model.estimator
+    if days is not None and not slopes:
+        note_trend(record, maxima)
+    if record.kind == "annual":
+        note_historic_peaks(record)
+    length = record.length if as_given else parts[0][1]
+    unit: PeriodUnit = "years" if record.in_years else "blocks"
+    return Fit(
+        settings, resolved, model, log_likelihood, maxima.copy(), days, length, unit,
+        record.name, tuple(record.notices), covariates,
+    )  # fmt: skip
+
+
+def _blocks(record: Record, settings: FitSettings) -> Blocks | None:
+    """None when the values are maxima already."""
+    if settings.block == "none" or record.kind == "annual":
+        return None
+    if record.kind == "bare" and settings.block == "auto" and not settings.year_start:
+        return None
+    return cut_years(record, settings)
+
+
+def _places_of_maxima(record: Record, blocks: Blocks) -> np.ndarray:
+    spans = zip(blocks.starts, blocks.ends, strict=True)
+    return np.array([start + record.values[start:end].argmax() for start, end in spans], dtype=int)
+
+
+def _block_times(record: Record, blocks: Blocks | None) -> np.ndarray:
+    if blocks:
+        return (
+            np.arange(1.0, blocks.starts.size + 1) if blocks.years is None else blocks.years * 1.0
+        )
+    if record.days is None:
+        return np.arange(1.0, record.values.size + 1)
+    return decimal_years(record.days)
+
+
+def _means(column: np.ndarray, blocks: Blocks | None) -> np.ndarray:
+    if blocks is None:
+        return column
+    return np.array([column[a:b].mean() for a, b in zip(blocks.starts, blocks.ends, strict=True)])
+
+
+def _censor(
+    record: Record,
+    ordered: np.ndarray,
+    settings: FitSettings,
+    distribution: str,
+    blocks: Blocks | None,
+) -> tuple[np.ndarray, list[Part]]:
+    """The sorted maxima whose size is known, and the parts of the record."""
+    size, sign = ordered.size, settings.sign
+    bound, quiet = -math.inf, blocks.uneventful if blocks else 0
+    # A pile at the least value, such as the zeros of dry years, is no part of a continuous law,
+    # and from a quarter of the sample on it leaves the likelihood without a maximum.
+    pile = 0 if distribution == "lp3" and ordered[0] == 0 else max(2, size // 4)
+    if settings.estimator == "auto" and ordered[0] == 0 and not settings.pool:
+        pile = min(pile, max(2, size // 10))
+    if settings.censor_below is not None:
+        bound = sign * settings.censor_below
+    elif ordered[pile] == ordered[0] and settings.estimator != "lmoments":
+        # The smallest values above the pile go with it, or they would bend the upper tail.
+        above = ordered[ordered > ordered[0]]
+        bound = above[max(0, min(above.size // 3, above.size - 2 * FEWEST_MAXIMA))]
+    elif quiet:
+        bound = record.values.min()
+    parts = [(bound, size + quiet, 0)]
+    if bound > -math.inf:
+        ordered = ordered[ordered >= bound]
+        check_extremes(record, ordered, "uncensored maxima", FEWEST_MAXIMA, "")
+        if unseen := size + quiet - ordered.size:
+            parts = [(bound, size + quiet, unseen)]
+            message = (
+                f"{unseen} of {size + quiet} maxima count only as not passing {sign * bound:g}"
+            )
+            record.notices.append(Notice("censored_maxima", message))
+    if settings.historical_years:
+        historical = sign * np.array(settings.historical_peaks)
+        perceived = settings.perception_threshold
+        bound = historical.min() if perceived is None else sign * perceived
+        if (historical < bound).any() or historical.size > settings.historical_years:
+            raise InputError(
+                "historical_peaks must all reach perception_threshold, and be no more than "
+                "historical_years"
+            )
+        parts.append(
+            (bound, settings.historical_years, settings.historical_years - historical.size)
+        )
+        ordered = np.sort(np.append(ordered, historical))
+    return ordered, parts
+
+
+def _fit_lp3(
+    record: Record, known: np.ndarray, parts: list[Part], log_units: float, settings: FitSettings
+) -> tuple[FittedDistribution, float]:
+    from tailrace.tails.distributions.pearson import fit_pearson  # SciPy is slow to import
+
+    skew, error = settings.regional_skew, settings.regional_skew_mse
+    regional = None if skew is None or error is None else (skew, error)
+    with np.errstate(all="ignore"):
+        model = fit_pearson(known, parts, settings.sign, log_units, regional)
+    if not np.isfinite(model.theta).all():
+        raise InputError(f"too few maxima of {record.label} are known for log-Pearson III")
+    if model.log_rates(known[-1:])[0] == -math.inf:
+        record.notices.append(BEYOND_END_POINT)
+    return model, model.log_likelihood()
+
+
+def _largest(
+    record: Record,
+    settings: FitSettings,
+    blocks: Blocks | None,
+    peers: list[Series],
+    resolved: dict[str, Any],
+) -> np.ndarray:
+    """A row for each block: its largest independent values, descending, then NaN."""
+    if blocks is None:
+        if not peers:
+            raise InputError("r_largest needs a dense series with times, or a column for each rank")
+        others = [settings.sign * peer.values[record.rows] for peer in peers]
+        table = -np.sort(-np.column_stack([record.values, *others]))[:, : settings.largest]
+        resolved["largest"] = table.shape[1]
+        return table
+    largest = resolved["largest"] = settings.largest or _USUAL_LARGEST
+    values = record.values
+    events = np.arange(values.size)
+    times = events if record.days is None else record.days
+    if settings.decluster is True or (settings.decluster == "auto" and record.dependent):
+        # Low enough for the mildest block to have events, high enough for runs to end.
+        floor = min(np.quantile(values, 0.9), values[_places_of_maxima(record, blocks)].min())
+        events = np.flatnonzero(values >= floor)
+        run_length = resolved["run_length"] = run_length_for(record, settings, events)
+    table = np.full((blocks.starts.size, largest), np.nan)
+    for row, start, end in zip(table, blocks.starts, blocks.ends, strict=True):
+        own = events[np.searchsorted(events, start) : np.searchsorted(events, end)]
+        if "run_length" in resolved:
+            own = own[cluster_peaks(times[own], values[own], run_length)]
+        row[: own.size] = np.sort(values[own])[::-1][:largest]
+    resolved["decluster"] = "run_length" in resolved
+    return table
+
+
+def _rows_by_block(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Likelihood rows for a table of the largest values, and the block that each belongs to."""
+    block, rank = np.nonzero(~np.isnan(table))
+    is_least = np.append(block[1:] != block[:-1], True)
+    return np.column_stack([table[block, rank], np.ones(block.size), is_least]), block
+
+
+def _pooled_table(
+    record: Record,
+    settings: FitSettings,
+    blocks: Blocks | None,
+    maxima: np.ndarray,
+    peers: list[Series],
+) -> np.ndarray:
+    """Every station's maxima, lined up by year."""
+    if blocks is None or blocks.years is None:
+        if blocks:
+            raise InputError("pool needs annual maxima, or times to cut into years")
+        own = np.full(peers[0].values.size, np.nan)
+        own[record.rows] = maxima
+        return np.vstack([own, *(settings.sign * peer.values for peer in peers)])
+    same_years = settings.model_copy(update={"year_start": blocks.year_start})
+    stations = [dict(zip(blocks.years, maxima, strict=True))]
+    for peer in peers:
+        other = read_record(peer, same_years)
+        cut = cut_years(other, same_years)
+        assert cut.years is not None
+        stations.append(
+            dict(zip(cut.years, other.values[_places_of_maxima(other, cut)], strict=True))
+        )
+    years = sorted(set().union(*stations))
+    return np.array([[station.get(year, np.nan) for year in years] for station in stations])

@@ -1,0 +1,91 @@
+"""Peaks over a threshold as rows of the likelihood."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tailrace.tails.distributions.covariates import Covariates
+from tailrace.tails.distributions.likelihood import GEV, GPD, SHAPE, Likelihood
+from tailrace.tails.distributions.optimise import ALL_FREE, OWNERS, PENALISED, estimate, standardise
+from tailrace.tails.fit.estimators import EstimationProblem
+from tailrace.tails.fit.thresholds import FEWEST_PEAKS
+from tailrace.tails.formulas import gpd_excess
+from tailrace.tails.records.checks import check_extremes
+from tailrace.tails.records.record import Record
+
+_MOST_EXPOSURE_ROWS = 40_000
+_ALIKE = 0.02  # in standard deviations of a covariate, or scales of the excesses
+
+
+def gpd_problem(
+    record: Record, threshold: Any, peaks: np.ndarray, counted: int | None, sign: float
+) -> EstimationProblem:
+    """`counted` is the number of observations if the peaks are a binomial share of them."""
+    varies = isinstance(threshold, np.ndarray)
+    excesses = np.sort(record.values[peaks] - (threshold[peaks] if varies else threshold))
+    centre = float(threshold.mean() if varies else threshold)
+    noun = "exceedances" if counted or not record.dependent else "independent exceedances"
+    cure = f" beyond the threshold {sign * centre:g}"
+    if not counted and record.dependent:
+        cure += "; use a longer record, or decluster=False to count every exceedance"
+    check_extremes(record, excesses, noun, FEWEST_PEAKS, cure)
+    rows, start, _, spread = standardise(excesses, GPD)
+    share = peaks.size / counted if counted else 0.0
+    weight = 1 / (1 - share) if share < 1 else math.inf
+    log_units = math.log(peaks.size / record.length)
+    return EstimationProblem(rows, start, centre, spread, GPD, peaks.size, log_units, weight)
+
+
+def with_exposure(
+    record: Record,
+    problem: EstimationProblem,
+    threshold: Any,
+    peaks: np.ndarray,
+    matrix: np.ndarray,
+    total: float,
+) -> np.ndarray:
+    """Rows for the peaks, then rows that share the observed time among the thresholds in force."""
+    size = record.values.size
+    some = np.arange(size)
+    if size > _MOST_EXPOSURE_ROWS:  # a golden-ratio sample cannot fall in step with any cycle
+        some = (np.arange(_MOST_EXPOSURE_ROWS) * 0.6180339887498949 % 1 * size).astype(np.int64)
+    weights = np.ones(some.size)
+    if record.clock is not None and record.days is not None:
+        following = np.append(record.days, np.inf)[some + 1]
+        weights = record.observed_until(following) - record.observed_until(record.days[some])
+    floors = (np.broadcast_to(threshold, size)[some] - problem.centre) / problem.spread
+    conditions = np.column_stack([floors, matrix[some]])
+    # Rows with nearly the same threshold and covariates act as one, at their mean.
+    group = np.unique(np.round(conditions / _ALIKE), axis=0, return_inverse=True)[1]
+    sums = [np.bincount(group, weights * column) for column in conditions.T]
+    exposure = np.bincount(group, weights)
+    distinct = np.column_stack(sums)[exposure > 0] / exposure[exposure > 0, None]
+    exposure = exposure[exposure > 0] * total / weights.sum()
+    values = (record.values[peaks] - problem.centre) / problem.spread
+    return np.vstack(
+        [
+            np.column_stack([values, np.ones(peaks.size), np.zeros(peaks.size), matrix[peaks]]),
+            np.column_stack([distinct[:, 0], np.zeros(exposure.size), exposure, distinct[:, 1:]]),
+        ]
+    )
+
+
+def point_process(
+    record: Record,
+    gpd: EstimationProblem,
+    threshold: Any,
+    peaks: np.ndarray,
+    matrix: np.ndarray,
+    covariates: Covariates | None,
+) -> EstimationProblem:
+    """The same peaks in the parameters of one period's maximum, started from the GPD's fit."""
+    theta = gpd.start.copy()
+    estimate(Likelihood(gpd.rows, OWNERS, ALL_FREE, GPD, 1.0), theta, PENALISED)
+    location = gpd_excess(np.array(-gpd.log_units), math.exp(theta[1]), theta[SHAPE])
+    start = np.array([location, theta[1] + theta[SHAPE] * gpd.log_units, theta[SHAPE]])
+    rows = with_exposure(record, gpd, threshold, peaks, matrix, record.length)
+    floors = (np.broadcast_to(threshold, record.values.size)[peaks] - gpd.centre) / gpd.spread
+    return EstimationProblem(
+        rows, start, gpd.centre, gpd.spread, GEV, gpd.size, 0.0, 1.0, covariates, floors
+    )

@@ -1,0 +1,98 @@
+"""The automatic threshold: least expected quantile discrepancy (Murphy, Tawn and Varty, 2025).
+
+Each candidate's peaks are resampled and refitted, and the fitted quantiles are compared with the
+resample's own. How often each candidate wins a resample measures the uncertainty of the choice.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrace.tails.distributions.likelihood import GPD
+from tailrace.tails.distributions.optimise import FAILED, PLAIN, fit_samples
+from tailrace.tails.formulas import gpd_excess
+from tailrace.tails.records.record import Record
+
+FEWEST_PEAKS = 10
+_ENOUGH = 30
+_DEEPEST_SHARE = 0.1
+_RESAMPLES = 60
+_PROBABILITIES = np.arange(1, 201) / 201
+_SPACING = 1.25  # between the numbers of exceedances of neighbouring candidates
+
+
+class Peaks(NamedTuple):
+    """What lies above one threshold, as indices into a record's values."""
+
+    threshold: float
+    exceedances: np.ndarray
+    peaks: np.ndarray
+    run_length: float | None
+
+
+def candidates(record: Record, ordered: np.ndarray, above: Callable[[float], Peaks]) -> list[Peaks]:
+    """Thresholds worth trying, lowest first. `ordered` holds the values, largest first."""
+    size = ordered.size
+    # The discrepancy favours many peaks, so those that reach into the body must not compete.
+    most = min(3.5 * size**0.5, 5000)
+    if record.in_years:
+        most = min(most, max(8 * record.length, 200))
+    deepest = size // 2
+    if record.kind in ("events", "annual") or size < 4 * FEWEST_PEAKS:
+        most, deepest = max(most, 200), size - 1
+    found: list[Peaks] = []
+    count = min(deepest, max(FEWEST_PEAKS, int(most / 8)))
+    while True:
+        # Halfway between two distinct values, which is where rounded values change.
+        exceeding = np.count_nonzero(ordered[:count] > ordered[count])
+        if exceeding and (not found or exceeding > found[-1].exceedances.size):
+            found.append(above(float(ordered[exceeding - 1] + ordered[exceeding]) / 2))
+        reached = found[-1].peaks.size if found else 0
+        # In a seasonal or persistent series, a low threshold joins whole seasons into clusters.
+        too_deep = record.kind == "sampled" and count > _DEEPEST_SHARE * size and reached >= _ENOUGH
+        if count >= deepest or reached > most or too_deep:
+            break
+        count = min(deepest, int(count * _SPACING) + 1)
+    # Further down, clusters merge and their number falls again.
+    sizes = [peaks.peaks.size for peaks in found]
+    found = found[: np.argmax(sizes) + 1] if found else [above(float(ordered[0]))]
+    top = found[-1].peaks.size
+    years = record.length if record.in_years else 0
+    fewest = min(top, max(top / 8, _ENOUGH, min(years, top / 2)))
+    return [peaks for peaks in reversed(found) if peaks.peaks.size >= fewest]
+
+
+def choose(values: np.ndarray, options: list[Peaks], hill: bool) -> tuple[int, np.ndarray]:
+    """The index of the best candidate, and the share of resamples that each one wins."""
+    if len(options) == 1 or options[0].peaks.size < FEWEST_PEAKS:
+        return 0, np.eye(len(options))[0]
+    every = np.unique(np.concatenate([option.peaks for option in options]))
+    # Poisson weights belong to the peaks, so all candidates see the same resampled record.
+    weights = np.random.default_rng(0).poisson(1.0, (_RESAMPLES, every.size))
+    discrepancies = np.empty((len(options), _RESAMPLES))
+    for index, option in enumerate(options):
+        peaks = option.peaks[np.argsort(values[option.peaks], kind="stable")]
+        repeats = weights[:, np.searchsorted(every, peaks)]
+        repeats[repeats.sum(axis=1) < 3] = 1
+        discrepancies[index] = _discrepancy(values[peaks], option.threshold, repeats, hill)
+    wins = np.bincount(discrepancies.argmin(axis=0), minlength=len(options))
+    return int(discrepancies.mean(axis=1).argmin()), wins / _RESAMPLES
+
+
+def _discrepancy(
+    peaks: np.ndarray, threshold: float, repeats: np.ndarray, hill: bool
+) -> np.ndarray:
+    counts = repeats.sum(axis=1)
+    excesses = np.repeat(np.tile(peaks - threshold, len(repeats)), repeats.ravel())
+    if hill:
+        shape = repeats @ np.log(peaks / threshold) / counts
+        scale = shape * threshold
+    else:
+        fits = fit_samples(excesses, counts, GPD, PLAIN)
+        scale, shape = np.where(fits[:, 4] == FAILED, np.inf, fits[:, 1]), fits[:, 2]
+    places = (np.cumsum(counts) - counts)[:, None] + (counts - 1)[:, None] * _PROBABILITIES
+    below = places.astype(np.int64)
+    observed = excesses[below] + (places - below) * (excesses[below + 1] - excesses[below])
+    fitted = gpd_excess(np.log1p(-_PROBABILITIES), scale[:, None], shape[:, None])
+    return np.abs(fitted - observed).mean(axis=1)

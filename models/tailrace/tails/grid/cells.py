@@ -1,0 +1,191 @@
+"""Many series of one length at once, such as the cells of a grid. A bad cell gets a status.
+
+Plain GEV fits run in one compiled loop without the GIL. Every other cell takes the path
+of a single series, so all settings work and a cell's answer is the one `fit` would give.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrace.data.codes import SCREENED
+from tailrace.data.series import Series, as_series
+from tailrace.errors import InputError
+from tailrace.tails.distributions import optimise
+from tailrace.tails.distributions.covariates import TIME, slopes_of
+from tailrace.tails.distributions.likelihood import GEV, Likelihood
+from tailrace.tails.fit.choice import OVER_THRESHOLD, choose_distribution
+from tailrace.tails.fit.estimators import MODES
+from tailrace.tails.fit.fitting import fit_series
+from tailrace.tails.fit.maxima import FEWEST_MAXIMA
+from tailrace.tails.fit.result import Fit
+from tailrace.tails.formulas import gev_value
+from tailrace.tails.intervals.limits import normal_score, with_estimates
+from tailrace.tails.intervals.profile import profile_limits
+from tailrace.tails.records.blocks import cut_years, quietest_month, stated_year_start
+from tailrace.tails.records.record import Record, read_record
+from tailrace.tails.settings import FitSettings, LevelQuery
+
+STATUS_MEANINGS = ("ok", "penalised", "shape_at_bound", "failed", "missing", "constant", "too_few")
+"""The meaning of each status code. The first three have a fit."""
+_FAILED, _MISSING, _CONSTANT, _TOO_FEW = range(3, 7)
+FIELDS = ("location", "threshold", "scale", "shape", "log_likelihood", "count", "status")
+_PLAIN_SETTINGS = {"distribution", "tail", "estimator", "decluster", "year_start", "min_coverage"}
+
+
+class Plan(NamedTuple):
+    """What the times and settings decide for every cell alike."""
+
+    distribution: str
+    period_unit: str
+    plain: Record | None
+    """The record of a complete cell, if the compiled loop can fit such cells."""
+
+
+def plan_cells(length: int, times: np.ndarray | None, settings: FitSettings) -> Plan:
+    """Raises for settings that no cell could be fitted with."""
+    if settings.pool or settings.threshold_column or {n for _, n in slopes_of(settings)} - {TIME}:
+        raise InputError("a grid has no other columns: its only covariate is 'time'")
+    record = read_record(Series(np.cos(np.arange(length) / 3), times), settings)
+    distribution = choose_distribution(record, settings)
+    bare_unit = "observations" if distribution in OVER_THRESHOLD else "blocks"
+    given = set(settings.model_dump(exclude_defaults=True))
+    if record.kind == "sampled" and settings.block != "none":
+        given.discard("block")
+    is_plain = (
+        distribution == "gev"
+        and record.kind != "events"
+        and (times is None or np.unique(times).size == length)
+        and not (record.kind == "bare" and settings.year_start)
+        and settings.estimator in ("auto", "mle", "penalised")
+        and given <= _PLAIN_SETTINGS
+    )
+    return Plan(
+        distribution, "years" if record.in_years else bare_unit, record if is_plain else None
+    )
+
+
+def fit_cells(
+    values: np.ndarray,
+    times: np.ndarray | None,
+    settings: FitSettings,
+    query: LevelQuery | None = None,
+) -> dict[str, np.ndarray]:
+    """An array for each of `FIELDS`, with an entry for each row of `values`. NaN is missing.
+
+    With a query, `levels` holds level, lower and upper limit by cell and by period.
+    """
+    plan = plan_cells(values.shape[1], times, settings)
+    results = {name: np.full(len(values), np.nan) for name in FIELDS[:5]}
+    results["count"] = np.zeros(len(values), dtype=np.int64)
+    results["status"] = np.zeros(len(values), dtype=np.int8)
+    if query is not None:
+        if not (size := len(query.periods or query.annual_probabilities)):
+            raise InputError("a grid's levels need periods or annual_probabilities")
+        if plan.distribution not in OVER_THRESHOLD and min(query.periods, default=2) <= 1:
+            raise InputError(f"periods must be above 1, not {min(query.periods):g}")
+        results["levels"] = np.full((len(values), size, 3), np.nan)
+    plain = np.zeros(0, dtype=np.int64)
+    if plan.plain and (query is None or query.interval in ("auto", "corrected", "profile")):
+        plain, ordered, counts, fits = _fit_plain(_maxima(values, plan.plain, settings), settings)
+        if query is not None:
+            levels = _plain_levels(ordered, counts, fits, query)
+            results["levels"][plain] = levels if settings.sign > 0 else -levels[..., [0, 2, 1]]
+        fits[:, 0] *= settings.sign
+        names = ("location", "scale", "shape", "log_likelihood", "status", "count")
+        for name, column in zip(names, [*fits.T, counts], strict=True):
+            results[name][plain] = column
+    for cell, fit in fit_singly(values, times, settings, plain):
+        if isinstance(fit, int):
+            results["status"][cell] = fit
+            continue
+        for name in FIELDS[:-1]:
+            results[name][cell] = getattr(fit, name)
+        at_bound = any(code == "shape_at_bound" for code, _ in fit.warnings)
+        results["status"][cell] = 1 if fit.resolved["estimator"] == "penalised" else 2 * at_bound
+        if query is not None:
+            results["levels"][cell] = levels_of(fit, query)
+    return results
+
+
+def levels_of(fit: Fit, query: LevelQuery) -> np.ndarray:
+    """NaN for a period that this cell's threshold or fit cannot answer."""
+    try:
+        return np.column_stack(fit.levels_for(query)[1:4])
+    except InputError:
+        name = "periods" if query.periods else "annual_probabilities"
+        if len(asked := getattr(query, name)) == 1:
+            return np.full((1, 3), np.nan)
+        return np.vstack([levels_of(fit, query.model_copy(update={name: (a,)})) for a in asked])
+
+
+def _maxima(values: np.ndarray, record: Record, settings: FitSettings) -> np.ndarray:
+    """Each cell's turned maxima, padded with NaN; only NaN for a cell that needs more care."""
+    ends = np.column_stack([np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)])
+    suspect = (np.isin(ends, list(SCREENED)) | np.isinf(ends)).any(axis=1)
+    turned = settings.sign * values[:, record.rows]
+    if record.kind != "sampled":
+        return np.where(suspect[:, None], np.nan, turned).astype(np.float64, copy=False)
+    suspect |= np.isnan(turned).any(axis=1)
+    year_starts = stated_year_start(settings) or quietest_month(record, turned)
+    year_starts = np.where(suspect, 0, year_starts)
+    maxima = np.full((len(values), int(np.ptp(np.asarray(record.days)) / 365) + 2), np.nan)
+    for month in np.unique(year_starts[~suspect]).tolist():
+        blocks = cut_years(record, settings.model_copy(update={"year_start": month}))
+        group = turned[year_starts == month]
+        for year, (start, end) in enumerate(zip(blocks.starts, blocks.ends, strict=True)):
+            maxima[year_starts == month, year] = group[:, start:end].max(axis=1)
+    return maxima
+
+
+def _fit_plain(
+    maxima: np.ndarray, settings: FitSettings
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The cells that the compiled loop fitted, their sorted maxima, counts and fits."""
+    maxima.sort(axis=1)
+    counts = maxima.shape[1] - np.isnan(maxima).sum(axis=1)
+    cells = np.flatnonzero(counts >= FEWEST_MAXIMA)
+    cells = cells[(maxima[cells, 0] != 0) & (maxima[cells, counts[cells] - 1] != 0)]  # dry years
+    cells = cells[maxima[cells, np.maximum(2, counts[cells] // 4)] > maxima[cells, 0]]
+    ordered, counts = maxima[cells], counts[cells]
+    fits = optimise.fit_samples(ordered[~np.isnan(ordered)], counts, GEV, MODES[settings.estimator])
+    good = fits[:, 4] != optimise.FAILED
+    return cells[good], ordered[good], counts[good], fits[good]
+
+
+def _plain_levels(
+    ordered: np.ndarray, counts: np.ndarray, fits: np.ndarray, query: LevelQuery
+) -> np.ndarray:
+    chances = np.array(query.annual_probabilities or 1 / np.array(query.periods))
+    variates, corrected = -np.log(-np.log1p(-chances)), query.interval != "profile"
+    scores = normal_score(query.confidence) * np.array([-1.0, 1.0])
+    limits = np.empty((len(fits), variates.size, 2))
+    for cell, (location, scale, shape) in enumerate(fits[:, :3].tolist()):
+        rows, start, centre, spread = optimise.standardise(ordered[cell, : counts[cell]], GEV)
+        likelihood = Likelihood(rows, optimise.OWNERS, optimise.ALL_FREE, GEV, 1.0)
+        start[:] = (location - centre) / spread, math.log(scale / spread), shape
+        found = profile_limits(likelihood, start, corrected, variates, False, scores)
+        limits[cell] = centre + spread * found
+    return with_estimates(gev_value(-variates, *fits.T[:3, :, None]), limits)
+
+
+def fit_singly(
+    values: np.ndarray, times: np.ndarray | None, settings: FitSettings, done: np.ndarray
+) -> Iterator[tuple[int, Fit | int]]:
+    """Each remaining cell with its fit, or with the status that says why it has none."""
+    for cell in np.setdiff1d(np.arange(len(values)), done):
+        row = values[cell].astype(np.float64)
+        known = row[~np.isnan(row)]
+        if not known.size or (known.size > 1 and known.min() == known.max()):
+            yield cell, _CONSTANT if known.size else _MISSING
+            continue
+        try:
+            row = as_series(row).values  # codes such as -999 become NaN
+            yield (
+                cell,
+                fit_series(Series(row[~np.isnan(row)] if times is None else row, times), settings),
+            )
+        except InputError as error:
+            yield cell, _TOO_FEW if str(error).startswith("too few") else _FAILED

@@ -1,0 +1,308 @@
+"""A fit for every cell of an xarray grid: at once on all cores, or lazily on Dask."""
+
+import os
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from tailrace.data.notes import listed, shown
+from tailrace.data.series import as_floats, as_series
+from tailrace.errors import InputError
+from tailrace.tails.fit.result import Fit
+from tailrace.tails.grid import cells
+from tailrace.tails.grid.labels import labelled, labelled_axis
+from tailrace.tails.settings import FitSettings, LevelQuery
+
+USUAL_PERIODS = (2.0, 10.0, 50.0, 100.0)
+
+# Blocks of cells bound the memory of a task and let the cores finish together.
+_MOST_VALUES_IN_A_BLOCK = 2**18
+_BLOCKS_PER_CORE = 4
+_NO_CELLS = np.zeros(0, dtype=np.int64)
+_RESERVED = ("period", "annual_probability", "probability", "value")
+
+CellFunction = Callable[[np.ndarray], np.ndarray]
+"""Cells by times in, cells by any further axes out."""
+
+
+class GridLevels(NamedTuple):
+    """Return levels by period and cell. A single period leaves no dimension."""
+
+    period: xr.DataArray
+    level: xr.DataArray
+    ci_lower: xr.DataArray
+    ci_upper: xr.DataArray
+    annual_probability: xr.DataArray
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class GridFit:
+    """The attributes of a `Fit` as DataArrays, with NaN and a `status` where a cell has no fit."""
+
+    field: xr.DataArray
+    dim: Hashable
+    times: np.ndarray | None
+    given: FitSettings
+    interval: str
+    distribution: str
+    period_unit: str
+    table: xr.DataArray
+    """`cells.FIELDS` along the last axis."""
+
+    @property
+    def location(self) -> xr.DataArray | None:
+        """None for the GPD, which has a threshold instead."""
+        return None if self.distribution == "gpd" else self._parameter("location")
+
+    @property
+    def threshold(self) -> xr.DataArray | None:
+        return self._parameter("threshold") if self._over_threshold else None
+
+    @property
+    def scale(self) -> xr.DataArray:
+        return self._parameter("scale")
+
+    @property
+    def shape(self) -> xr.DataArray:
+        return self._parameter("shape")
+
+    @property
+    def log_likelihood(self) -> xr.DataArray:
+        return self._parameter("log_likelihood")
+
+    @property
+    def count(self) -> xr.DataArray:
+        return self._parameter("count", np.int32)
+
+    @property
+    def status(self) -> xr.DataArray:
+        """0 for a plain fit. `attrs["flag_meanings"]` names every code."""
+        return self._parameter("status", np.int8)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What all cells share. Settings left on `auto` are resolved cell by cell."""
+        shared = {"distribution": self.distribution, "tail": self.given.tail}
+        return self.given.model_dump(mode="json", exclude_defaults=True) | shared
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{dim}={size}" for dim, size in self.status.sizes.items())
+        return f"GridFit({self.distribution}, {sizes}{', lazy' * (self.table.chunks is not None)})"
+
+    def compute(self, **scheduling: Any) -> Self:
+        """Run a lazy fit once, so that reading several attributes does not repeat it."""
+        return replace(self, table=self.table.compute(**scheduling))
+
+    def return_level(
+        self,
+        periods: ArrayLike | None = None,
+        confidence: float = 0.95,
+        *,
+        annual_probabilities: ArrayLike | None = None,
+        **asked: Any,
+    ) -> GridLevels:
+        """As `Fit.return_level`. A level is NaN where the cell cannot answer for that period."""
+        ways = {"periods": periods, "annual_probabilities": annual_probabilities}
+        given = {name: numbers for name, numbers in ways.items() if numbers is not None}
+        lists = {name: _numbers(numbers, name).tolist() for name, numbers in given.items()}
+        levels = self.levels_for(LevelQuery.checked(asked | lists | {"confidence": confidence}))
+        if any(np.ndim(numbers) == 0 for numbers in given.values()):
+            return GridLevels._make(field.isel(period=0) for field in levels)
+        return levels
+
+    def levels_for(self, query: LevelQuery) -> GridLevels:
+        return self._with_levels(query)[1]
+
+    def _with_levels(self, query: LevelQuery) -> tuple[Self, GridLevels]:
+        """Parameters and levels from one pass over the cells."""
+        query = self.complete(query)
+        if query.annual_probabilities:
+            chances = np.array(query.annual_probabilities)
+            periods = -1 / np.log1p(-chances) if self._over_threshold else 1 / chances
+        else:
+            periods = np.array(query.periods)
+            chances = -np.expm1(-1 / periods) if self._over_threshold else 1 / periods
+        work = partial(_parameters, self.times, self.given, query)
+        work(np.empty((0, self.field.sizes[self.dim])))  # Bad periods fail now, not in a task.
+        self._check_answerable(query)
+        first = len(cells.FIELDS)
+        table = _map_cells(self.field, self.dim, work, {"_part": first + 3 * periods.size})
+        axes = {
+            "period": labelled_axis("period", periods, self.period_unit),
+            "annual_probability": labelled_axis("period", chances, "1", "annual_probability"),
+        }
+        level, lower, upper = (
+            labelled(
+                table.isel(_part=slice(first + at, None, 3))
+                .rename(_part="period")
+                .transpose("period", ...)
+                .assign_coords(axes),
+                name,
+                self.field,
+                confidence=query.confidence,
+            )
+            for at, name in enumerate(("level", "ci_lower", "ci_upper"))
+        )
+        levels = GridLevels(level["period"], level, lower, upper, level["annual_probability"])
+        return replace(self, table=table), levels
+
+    def complete(self, query: LevelQuery) -> LevelQuery:
+        """`query` with this fit's defaults filled in."""
+        update: dict[str, Any] = {"interval": self.interval} if query.interval == "auto" else {}
+        if not (query.periods or query.annual_probabilities):
+            by_rows = self.period_unit == "observations"
+            update["periods"] = (1e3, 1e4, 1e5) if by_rows else USUAL_PERIODS
+        return query.model_copy(update=update)
+
+    def return_period(self, values: ArrayLike) -> xr.DataArray:
+        """The period of each of `values` in each cell."""
+        return self._ask("return_period", "value", values)
+
+    def value_at_risk(self, probabilities: ArrayLike) -> xr.DataArray:
+        return self._ask("value_at_risk", "probability", probabilities)
+
+    def expected_shortfall(self, probabilities: ArrayLike) -> xr.DataArray:
+        return self._ask("expected_shortfall", "probability", probabilities)
+
+    def to_dataset(self, query: LevelQuery | None = None) -> xr.Dataset:
+        """Parameters and status, with the levels that `query` asks for, ready to be saved."""
+        fit, levels = (self, ()) if query is None else self._with_levels(query)
+        arrays = [*(getattr(fit, name) for name in cells.FIELDS), *levels[1:4]]
+        taken = {*self.table.dims, *self.table.coords}  # Such as a pressure `level`.
+        return xr.Dataset(
+            {
+                f"fitted_{array.name}" if array.name in taken else array.name: array
+                for array in arrays
+                if array is not None
+            }
+        )
+
+    @property
+    def _over_threshold(self) -> bool:
+        return self.distribution in cells.OVER_THRESHOLD
+
+    def _check_answerable(self, query: LevelQuery) -> None:
+        """Raise if no cell could answer `query`, by asking it of a made-up one that fits well."""
+        if query.interval == "auto" and not query.covariate_values:
+            return
+        threshold = self.given.threshold
+        draws = self.given.sign * np.random.default_rng(0).gumbel(size=self.field.sizes[self.dim])
+        values = 100 + draws if threshold == "auto" else threshold + draws
+        for _, fit in cells.fit_singly(values[None], self.times, self.given, _NO_CELLS):
+            if isinstance(fit, Fit):
+                fit.curve(query)
+
+    def _parameter(self, name: str, kind: type = np.float64) -> xr.DataArray:
+        values = self.table.isel(_part=cells.FIELDS.index(name)).astype(kind)
+        # These are moments of logarithms, which have none of the field's units.
+        in_logs = self.distribution == "lp3" and name in ("location", "scale")
+        return labelled(values, name, self.field, units="1" if in_logs else None)
+
+    def _ask(self, question: str, axis: str, given: ArrayLike) -> xr.DataArray:
+        numbers = _numbers(given, axis)
+        if axis == "probability":
+            if self.distribution != "gpd":
+                raise InputError("value at risk and shortfall need every exceedance: fit a gpd")
+            LevelQuery.checked({question: numbers.tolist()})
+        work = partial(_answers, self.times, self.given, question, numbers)
+        found = _map_cells(self.field, self.dim, work, {axis: numbers.size})
+        found = found.transpose(axis, ...).assign_coords({axis: numbers})
+        units = self.period_unit if question == "return_period" else None
+        found = labelled(found, question, self.field, units=units)
+        return found.isel({axis: 0}) if np.ndim(given) == 0 else found
+
+
+def fit_grid(
+    field: xr.DataArray, dim: Hashable, settings: FitSettings, interval: str = "auto"
+) -> GridFit:
+    """Fit each cell along `dim`. Nothing is computed yet if `field` is backed by Dask."""
+    if dim not in field.dims:
+        raise InputError(f"the grid has no dimension {shown(dim)}: it has {listed(field.dims)}")
+    if field.dtype.kind not in "fiu":
+        raise InputError(f"variable {shown(field.name)} holds {field.dtype}, not numbers")
+    if not field.size:
+        raise InputError("the grid is empty")
+    if taken := [name for name in _RESERVED if name in field.dims and name != dim]:
+        raise InputError(f"rename the grid's dimension {listed(taken)}: answers use that name")
+    # The times are read just as they would be from any one cell.
+    along = {dim: field[dim].variable} if dim in field.coords else {}
+    times = as_series(xr.DataArray(np.zeros(field.sizes[dim]), along, [dim])).times
+    plan = cells.plan_cells(field.sizes[dim], times, settings)
+    if field.chunks is None:
+        field = field.compute()
+    elif len(field.chunksizes[dim]) > 1:
+        field = field.chunk(dict.fromkeys(field.dims, "auto") | {dim: -1})
+    work = partial(_parameters, times, settings, None)
+    table = _map_cells(field, dim, work, {"_part": len(cells.FIELDS)})
+    return GridFit(field, dim, times, settings, interval, *plan[:2], table)
+
+
+def _numbers(given: ArrayLike, label: str) -> np.ndarray:
+    numbers = as_floats(np.atleast_1d(given), label)
+    if not numbers.size or np.isnan(numbers).any():
+        raise InputError(f"{label} must be one or more numbers")
+    return numbers
+
+
+def _parameters(
+    times: np.ndarray | None, settings: FitSettings, query: LevelQuery | None, values: np.ndarray
+) -> np.ndarray:
+    """`cells.FIELDS` for each cell, then a level and its two limits for each period."""
+    found = cells.fit_cells(values, times, settings, query)
+    levels = [] if query is None else list(found["levels"].swapaxes(0, 1))
+    return np.column_stack([*(found[name] for name in cells.FIELDS), *levels])
+
+
+def _answers(
+    times: np.ndarray | None,
+    settings: FitSettings,
+    question: str,
+    numbers: np.ndarray,
+    values: np.ndarray,
+) -> np.ndarray:
+    answers = np.full((len(values), numbers.size), np.nan)
+    for cell, fit in cells.fit_singly(values, times, settings, _NO_CELLS):
+        for at, number in enumerate(numbers if isinstance(fit, Fit) else ()):
+            try:
+                answers[cell, at] = getattr(fit, question)(number)
+            except InputError:
+                continue  # It lies short of this cell's threshold.
+    return answers
+
+
+def _map_cells(
+    field: xr.DataArray, dim: Hashable, work: CellFunction, sizes: dict[str, int]
+) -> xr.DataArray:
+    """`work` on every cell, with the new dimensions `sizes` in place of `dim`."""
+    return xr.apply_ufunc(
+        # Dask runs its chunks side by side itself.
+        partial(_in_blocks, work, _cores() if field.chunks is None else 1),
+        field,
+        input_core_dims=[[dim]],
+        output_core_dims=[list(sizes)],
+        dask="parallelized",
+        output_dtypes=[np.float64],
+        dask_gufunc_kwargs={"output_sizes": sizes},
+        keep_attrs=True,
+    )
+
+
+def _in_blocks(work: CellFunction, threads: int, values: np.ndarray) -> np.ndarray:
+    rows = values.reshape(-1, values.shape[-1])
+    count = max(
+        rows.size // _MOST_VALUES_IN_A_BLOCK + 1, (threads > 1) * threads * _BLOCKS_PER_CORE
+    )
+    blocks = np.array_split(rows, max(1, min(count, len(rows))))
+    with ThreadPoolExecutor(threads) as pool:  # The compiled fits release the GIL.
+        found = np.concatenate(list(pool.map(work, blocks)))
+    return found.reshape(values.shape[:-1] + found.shape[1:])
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,1 @@
+"""The uncertainty of a fit: confidence intervals, standard errors and tests."""

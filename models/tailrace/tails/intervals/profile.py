@@ -1,0 +1,201 @@
+"""Profile-likelihood limits of a level, plain or with a higher-order correction.
+
+A limit is the level at which the signed root r of the likelihood ratio equals a normal score. The
+correction replaces r by r* = r + log(q / r) / r, with q from the tangent exponential model of
+Fraser, Reid and Wu (1999), as Belzile and Davison (2022) use it for extremes.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrace.tails.compiled import inner, kernel
+from tailrace.tails.distributions.likelihood import (
+    COUNT,
+    EXPOSURE,
+    GPD,
+    LOCATION,
+    SCALE,
+    SHAPE,
+    VALUE,
+    Likelihood,
+    level_term,
+    loading,
+    reduced_variate,
+    row_parameters,
+    row_term,
+)
+from tailrace.tails.distributions.optimise import NO_PIVOT, Goal, eliminate, maximise, shape_bounds
+
+# Below this shape the likelihood is too far from regular to be corrected or used unpenalised.
+_IRREGULAR_SHAPE = -0.9
+_GREATEST_CORRECTION = 1.0
+_UNBOUNDED = 1e12
+
+
+@inner
+def _tangent(likelihood: Likelihood, best: np.ndarray, theta: np.ndarray) -> np.ndarray:
+    """The tangent model's canonical parameter at `theta` (last column) and its Jacobian."""
+    rows, owners, family, size = likelihood.rows, likelihood.owners, likelihood.family, theta.size
+    tangent = np.empty((size, size + 1))
+    tangent.fill(0.0)
+    for row in range(rows.shape[0]):
+        count, exposure = rows[row, COUNT], rows[row, EXPOSURE]
+        # How the value would move with each parameter of the best fit, its quantile held still.
+        best_first, log_scale, shape = row_parameters(likelihood, best, row)
+        scale = math.exp(log_scale)
+        z = (rows[row, VALUE] - (0.0 if family == GPD else best_first)) / scale
+        stretch = 1 + shape * z
+        bend = -stretch * reduced_variate(z, shape)[1] if stretch > 0 else 0.0
+        moves = (0.0 if family == GPD else 1.0, scale * z, scale * bend)
+        first, log_scale, shape = row_parameters(likelihood, theta, row)
+        precision = math.exp(-log_scale)
+        z = (rows[row, VALUE] - (0.0 if family == GPD else first)) * precision
+        _, g, h = row_term(family, z, count, exposure, log_scale, precision, shape)
+        for entry in range(size):
+            is_rate = family == GPD and owners[entry] == LOCATION
+            weight = exposure * math.exp(best_first) if is_rate else moves[owners[entry]]
+            weight *= loading(rows, row, entry)
+            tangent[entry, size] += weight * (first if is_rate else g[LOCATION])
+            for other in range(size):
+                if is_rate == (family == GPD and owners[other] == LOCATION):
+                    slope = 1.0 if is_rate else h[LOCATION][owners[other]]
+                    tangent[entry, other] += weight * slope * loading(rows, row, other)
+    return tangent
+
+
+@inner
+def _log_ratio(tangent: np.ndarray, hessian: np.ndarray, free: np.ndarray, pivot: int) -> float:
+    """log(|tangent| / sqrt |hessian|), the pivot left out of the Hessian. Spoils both."""
+    active, unused = free.copy(), np.empty(free.size)
+    ratio = eliminate(tangent, unused, active)[0]
+    if pivot != NO_PIVOT:
+        active[pivot] = False
+    return ratio - eliminate(hessian, unused, active)[0] / 2
+
+
+class _Summit(NamedTuple):
+    """The maximum of the likelihood, from which limits are measured."""
+
+    theta: np.ndarray
+    height: float
+    penalised: np.bool_
+    tangent: np.ndarray
+    log_ratio: float
+
+
+@inner
+def _log_q(
+    likelihood: Likelihood, summit: _Summit, theta: np.ndarray, goal: Goal, hessian: np.ndarray
+) -> float:
+    """log |q| at the constrained maximum `theta`, whose reduced Hessian is given."""
+    size, pivot = theta.size, goal.pivot
+    tangent = _tangent(likelihood, summit.theta, theta)
+    slope = level_term(likelihood.family, theta, goal.variate, goal.shortfall)[1]
+    for entry in range(size):
+        for other in range(3):
+            if other != pivot:
+                tangent[entry, other] -= slope[other] / slope[pivot] * tangent[entry, pivot]
+        tangent[entry, pivot] = summit.tangent[entry, size] - tangent[entry, size]
+    return _log_ratio(tangent, hessian, likelihood.free, pivot) - summit.log_ratio
+
+
+@inner
+def _limit(
+    likelihood: Likelihood, summit: _Summit, goal: Goal, reach: float, score: float, corrected: bool
+) -> float:
+    """Walk from the estimate, `goal.level`, until the root is `score`. `reach` is a first step."""
+    side, distance = math.copysign(1.0, reach), abs(reach)
+    theta, hessian = summit.theta, np.empty((summit.theta.size, summit.theta.size))
+    least, greatest = shape_bounds(likelihood.family)
+    near, far, last_distance, last_root, correction = 0.0, math.inf, 0.0, 0.0, 0.0
+    for _ in range(100):
+        trial = theta.copy()
+        moved = Goal(goal.pivot, goal.variate, goal.shortfall, goal.level + side * distance)
+        height, converged = maximise(likelihood, trial, summit.penalised, moved, hessian)
+        root = math.sqrt(2 * max(summit.height - height, 0.0))
+        if corrected and converged and least < trial[SHAPE] < greatest and root > 0.01:
+            shift = (_log_q(likelihood, summit, trial, moved, hessian) - math.log(root)) / root
+            if math.isfinite(shift):
+                correction = min(max(shift, -_GREATEST_CORRECTION), _GREATEST_CORRECTION)
+        rise, root = root, root + correction
+        if root < score:
+            near, theta = distance, trial
+            if distance > _UNBOUNDED * abs(reach) or (side > 0 and trial[SHAPE] >= greatest):
+                return side * math.inf
+        else:
+            far = distance
+            if converged and root < score + 0.5:
+                theta = trial
+        if abs(root - score) < 1e-5 or far - near < 1e-9 * distance or far < 1e-3 * abs(reach):
+            break
+        # A secant step in the log of the distance, in which the root is nearly linear.
+        if last_distance > 0 and (root - last_root) * (distance - last_distance) > 0:
+            rise = (root - last_root) / math.log(distance / last_distance)
+        last_distance, last_root = distance, root
+        distance *= math.exp(min((score - root) / rise, 1.0))
+        if not near < distance < far:
+            distance = (near + far) / 2 if far < math.inf else 2 * near
+    return goal.level + side * distance
+
+
+@kernel
+def profile_limits(
+    likelihood: Likelihood,
+    start: np.ndarray,
+    corrected: bool,
+    variates: np.ndarray,
+    shortfall: bool,
+    scores: np.ndarray,
+) -> np.ndarray:
+    """The limit for each reduced variate (rows) and signed normal score (columns).
+
+    The likelihood is penalised only if it has no regular maximum near `start`, because a penalty
+    makes limits too low for heavy tails. A limit that only the shape's upper bound holds back is
+    infinite; all are NaN if there is no maximum.
+    """
+    size, free, family = start.size, likelihood.free, likelihood.family
+    limits, information = np.empty((variates.size, scores.size)), np.empty((size, size))
+    limits.fill(math.nan)
+    greatest, unconstrained = shape_bounds(family)[1], Goal(NO_PIVOT, 0.0, False, 0.0)
+    unpenalised = start
+    for penalised in (np.bool_(False), np.bool_(True)):
+        best = start.copy()
+        if free[SHAPE]:
+            best[SHAPE] = min(max(best[SHAPE], -0.5), greatest - 0.1)
+        height, converged = maximise(likelihood, best, penalised, unconstrained, information)
+        regular = not free[SHAPE] or _IRREGULAR_SHAPE < best[SHAPE] < greatest
+        if converged and (regular or penalised):
+            break
+        unpenalised = best
+    else:
+        return limits
+    tangent = _tangent(likelihood, best, best)
+    log_ratio = _log_ratio(tangent.copy(), information.copy(), free, np.int64(NO_PIVOT))
+    summit = _Summit(best, height, penalised, tangent, log_ratio)
+
+    for row in range(variates.size):
+        variate = variates[row]
+        level, slope, _ = level_term(family, best, variate, shortfall)
+        # Far out, solving for the scale keeps the ridge straight; near the location it cannot work.
+        by_scale = family == GPD or not free[LOCATION] or (free[SCALE] and variate > 2)
+        goal = Goal(SCALE if by_scale else LOCATION, variate, shortfall, level)
+        ridge = np.empty(size)
+        for entry in range(size):
+            ridge[entry] = -slope[entry] if entry <= SHAPE else 0.0
+        eliminate(information.copy(), ridge, free)
+        error = math.sqrt(slope[0] * ridge[0] + slope[1] * ridge[1] + slope[2] * ridge[2])
+        for column in range(scores.size if 0 < error < math.inf else 0):
+            score = scores[column]
+            reach = min(max(score, -2.0), 2.0) * error
+            if score < 0 and slope[SCALE] > 0 and by_scale:
+                reach = slope[SCALE] * math.expm1(reach / slope[SCALE])
+            limit = _limit(likelihood, summit, goal, reach, abs(score), corrected)
+            # Beyond the penalty's hold, the data allow what the plain likelihood ran off to.
+            if penalised and score > 0 and unpenalised[SHAPE] > 0.9:
+                limit = math.inf
+            elif penalised and score < 0 and unpenalised[SHAPE] < 0:
+                limit = min(limit, level_term(family, unpenalised, variate, shortfall)[0])
+            limits[row, column] = limit
+    return limits

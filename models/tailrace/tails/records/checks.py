@@ -1,0 +1,88 @@
+"""Checks that the extremes of any record must pass, and doubts that are worth a warning."""
+
+import numpy as np
+
+from tailrace.errors import InputError, Notice
+from tailrace.tails.records.record import YEAR, Record
+
+_MOST_EXTREMES = 2_000_000
+_FEW = 20
+_TREND_SCORE = 3.0
+_OUTLYING = 6.0
+
+
+def check_extremes(record: Record, ordered: np.ndarray, noun: str, fewest: int, cure: str) -> None:
+    """Refuse sorted extremes that are too few, too many or too alike to fit."""
+    size = ordered.size
+    width = ordered.item(-1) - ordered.item(0) if size else 0.0
+    if size < fewest or not width:
+        if record.values.size > 1 and record.values.min() == record.values.max():
+            raise InputError(f"{record.label} is constant, so it has no extremes to fit")
+        if size < fewest:
+            raise InputError(
+                f"too few {noun}: {record.label} has {size} and a fit needs {fewest}{cure}"
+            )
+        raise InputError(f"the {noun} of {record.label} are constant: all {size} are equal{cure}")
+    if size > _MOST_EXTREMES:
+        raise InputError(f"{record.label} has {size:,} {noun}; the limit is {_MOST_EXTREMES:,}")
+    if not 1e-150 < width < 1e150:
+        raise InputError(f"the {noun} of {record.label} are too large or too small to compute with")
+    if size < _FEW:
+        record.notices.append(Notice("few_extremes", f"the fit rests on only {size} {noun}"))
+    if ordered[-1] == ordered[-1 - max(2, size // 20)]:
+        message = (
+            f"{np.count_nonzero(ordered == ordered[-1])} {noun} equal the most extreme one: "
+            "if that is an instrument's or a policy's limit, the levels are too mild"
+        )
+        record.notices.append(Notice("ties_at_extreme", message))
+    elif _stands_apart(ordered):
+        message = (
+            f"the most extreme of the {noun} lies far beyond all others, and moves the levels "
+            "much: check that it is no slip or missing-value code"
+        )
+        record.notices.append(Notice("outlier", message))
+
+
+def _stands_apart(ordered: np.ndarray) -> bool:
+    """Whether the last step up is too long for the heavy tail that the steps before it allow."""
+    base = ordered.item(ordered.size // 10)
+    if ordered.size < _FEW or ordered.item(-1) - base <= 3 * (ordered.item(-2) - base):
+        return False
+    heights = ordered[::-1][: min(ordered.size // 4, 20) + 1] - base
+    # In a Pareto tail these are independent exponentials with one mean.
+    steps = -np.diff(np.log(heights[heights > 0]))
+    steps *= np.arange(1, steps.size + 1)
+    return steps.size > 3 and steps[0] > _OUTLYING * steps[1:].mean()
+
+
+def note_historic_peaks(record: Record) -> None:
+    """Warn if annual peaks begin with a few large ones, long before the unbroken record."""
+    assert record.days is not None
+    breaks = np.flatnonzero(np.diff(record.days[: record.days.size // 5 + 1]) > 5 * YEAR)
+    if breaks.size:
+        early, gauged = np.split(record.values, [breaks[-1] + 1])
+        if early.min() > np.quantile(gauged, 0.8):
+            message = (
+                f"the first {early.size} peak(s) are large and long before the rest: if they are "
+                "known only for being large, take them out and give them as historical_peaks"
+            )
+            record.notices.append(Notice("possible_historic_peaks", message))
+
+
+def note_trend(record: Record, extremes: np.ndarray, shares: np.ndarray | None = None) -> None:
+    """Warn if extremes in time order drift in size, or in where they fall in the observed time."""
+    size = extremes.size
+    ordered = np.sort(extremes)
+    ranks = np.searchsorted(ordered, extremes) + np.searchsorted(ordered, extremes, "right") - size
+    places = np.arange(size) - (size - 1) / 2
+    scores = [
+        ranks @ places * np.sqrt((size - 1) / (ranks @ ranks.astype(float)) / (places @ places))
+    ]
+    if shares is not None:
+        scores.append((shares.mean() - 0.5) * np.sqrt(12 * size))
+    if abs(score := max(scores, key=abs)) > _TREND_SCORE:
+        message = (
+            f"the extremes grow {'more' if score > 0 else 'less'} severe or frequent over the "
+            "record, and the levels are an average over it: consider the covariate 'time'"
+        )
+        record.notices.append(Notice("trend", message))

@@ -1,0 +1,295 @@
+"""What kind of record a series is, and how much time it really observed.
+
+Times are float days since 1970, so that records of any age and length work.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from tailrace.data.notes import position, shown
+from tailrace.data.series import Series
+from tailrace.errors import InputError, Notice
+from tailrace.tails.records.declustering import cluster_peaks
+from tailrace.tails.settings import FitSettings
+
+YEAR = 365.2425
+_LONGEST_SAMPLED_YEARS = 25_000
+_CHUNK = 32  # rows over which the sampling step is taken as constant
+_SHORTEST_OFF_SEASON = 21
+_MONTH_STARTS = np.cumsum([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30])
+_LEAP_DAY = 59
+
+
+@dataclass(slots=True)
+class Record:
+    """The usable values in time order, turned so that large is extreme."""
+
+    kind: Literal["bare", "annual", "sampled", "events"]
+    values: np.ndarray
+    length: float
+    """Years observed, or the number of values if nothing tells."""
+    in_years: bool
+    name: str | None
+    notices: list[Notice]
+    rows: np.ndarray | slice
+    """Where the values stand in the table they came from."""
+    days: np.ndarray | None = None
+    step: float = 1.0
+    """The usual distance between values, in days, or 1 without times."""
+    coarse_step: float | None = None
+    """If the step changes much within the record, the longest one, up to a day."""
+    dependent: bool = False
+    """Whether neighbouring values may belong to one event."""
+    clock: tuple[np.ndarray, np.ndarray] | None = None
+    """Knots of the observed days as a function of time."""
+    season: np.ndarray | None = None
+    """Which days of a leap year are normally observed; None if all are."""
+
+    @property
+    def label(self) -> str:
+        return "the series" if self.name is None else f"column {shown(self.name)}"
+
+    def observed_until(self, days: np.ndarray) -> np.ndarray:
+        """How many years had been observed by each time. A whole season counts as a year."""
+        assert self.clock is not None
+        leap = 0 if self.season is None else self.season[_LEAP_DAY] * (366 - YEAR)
+        year = YEAR if self.season is None else self.season.sum() - leap
+        return np.interp(days, *self.clock) / year
+
+
+def to_days(times: np.ndarray) -> np.ndarray:
+    ticks = times.astype("datetime64[us]", copy=False).view(np.int64)
+    return ticks / 86_400e6
+
+
+def to_dates(days: np.ndarray) -> np.ndarray:
+    return np.floor(days + 1e-9).astype(np.int64).view("datetime64[D]")
+
+
+def month_of(days: np.ndarray) -> np.ndarray:
+    """Months since January 1970."""
+    return to_dates(days).astype("datetime64[M]").view(np.int64)
+
+
+def decimal_years(days: np.ndarray) -> np.ndarray:
+    year = to_dates(days).astype("datetime64[Y]")
+    start, end = to_days(year), to_days(year + 1)
+    return 1970 + year.view(np.int64) + (days - start) / (end - start)
+
+
+def read_record(series: Series, settings: FitSettings) -> Record:
+    """Classify a series and measure the time it covers."""
+    values = series.values if settings.tail == "upper" else -series.values
+    record = Record("bare", values, values.size, False, series.name, [*series.notices], slice(None))
+    if not values.size:
+        raise InputError(f"{record.label} is empty")
+    if series.times is not None:
+        _read_times(record, to_days(series.times), settings)
+    elif settings.months:
+        raise InputError(f"months needs times, and {record.label} has none")
+    elif np.count_nonzero(missing := np.isnan(values)):
+        raise InputError(
+            f"{record.label}, {position(int(missing.argmax()))}: the value is missing (NaN, or a "
+            "code such as -999), and without times it cannot be taken as a gap"
+        )
+    if settings.record_years and settings.observations_per_year:
+        raise InputError("give record_years or observations_per_year, not both")
+    if settings.record_years:
+        record.length, record.in_years = settings.record_years, True
+    elif settings.observations_per_year:
+        record.length, record.in_years = record.values.size / settings.observations_per_year, True
+    return record
+
+
+def at_one_step(record: Record, step: float) -> Record:
+    """The most extreme value of each step, so that no stretch weighs more for having more rows."""
+    assert record.days is not None
+    steps = np.floor(record.days / step + 1e-3)
+    kept = cluster_peaks(steps, record.values, 0)
+    rows = kept if isinstance(record.rows, slice) else record.rows[kept]
+    days = steps[kept] * step
+    return replace(record, values=record.values[kept], rows=rows, days=days, step=step)
+
+
+def _read_times(record: Record, days: np.ndarray, settings: FitSettings) -> None:
+    if (days[1:] <= days[:-1]).any():
+        record.rows = _rows_in_time_order(record, days)
+        days, record.values = days[record.rows], record.values[record.rows]
+    usable = np.isfinite(record.values)
+    if settings.months:
+        usable &= np.isin(month_of(days) % 12 + 1, settings.months)
+    if not usable.any():
+        raise InputError(f"{record.label} has no values: all are missing (NaN)")
+    if days[0] == days[-1]:
+        raise InputError(f"{record.label} has only one time, so it has too few extremes to fit")
+    record.days, record.in_years, rows = days, True, record.rows
+    if not usable.all():
+        record.rows = np.flatnonzero(usable) if isinstance(rows, slice) else rows[usable]
+        record.days, record.values = days[usable], record.values[usable]
+    spacing = np.diff(days)
+    if _is_annual(days, spacing):
+        record.kind, record.length, record.step = "annual", record.values.size, YEAR
+    elif not _read_sampled(record, days, spacing, usable, bool(settings.months)):
+        _read_events(record, days, spacing)
+    if settings.record_years or settings.observations_per_year:
+        stated = ("gaps", "event_list")
+        record.notices = [notice for notice in record.notices if notice.code not in stated]
+
+
+def _rows_in_time_order(record: Record, days: np.ndarray) -> np.ndarray:
+    """One row for each time, where downloads overlap or a clock went back; events all stay."""
+    rows = np.argsort(days, kind="stable")
+    starts = np.flatnonzero(np.diff(days[rows], prepend=-np.inf))
+    if not (repeats := rows.size - starts.size) or starts.size < 2:
+        return rows
+    values = record.values[rows]
+    highest = np.fmax.reduceat(values, starts)
+    if conflicts := np.count_nonzero(highest > np.fmin.reduceat(values, starts)):
+        # Events so dense that they fill nearly every step would repeat more times than they have.
+        spacing = np.diff(days[rows[starts]])
+        steps = _local_steps(spacing)[0]
+        is_steady = np.mean(np.abs(spacing - steps) < 0.3 * steps) >= 0.9
+        if not is_steady or repeats >= starts.size or np.median(steps) > YEAR / 3:
+            return rows
+    message = f"{repeats:,} rows repeat the time of another, and each time counts once"
+    if conflicts:
+        message += f"; at {conflicts:,} times the values differ, and the more extreme is used"
+    record.notices.append(Notice("repeated_times", message))
+    lower = ~(values == np.repeat(highest, np.diff(starts, append=rows.size)))
+    return rows[np.lexsort((lower, days[rows]))[starts]]
+
+
+def _is_annual(days: np.ndarray, spacing: np.ndarray) -> bool:
+    """Whether most years have a value and hardly any has two, for some start of the year."""
+    if days.size > 1.1 * (days[-1] - days[0]) / YEAR + 2 or np.median(spacing) > 1.5 * YEAR:
+        return False
+    if spacing.min() >= 360 or np.ptp(days / YEAR - np.arange(days.size)) < 1.2:
+        return True
+    crowded = min(
+        np.count_nonzero(np.diff((days + shift) // YEAR) == 0) for shift in range(0, 365, 5)
+    )
+    return bool(crowded <= 0.03 * days.size)
+
+
+def _is_dependent(values: np.ndarray) -> bool:
+    ranks = np.unique(values[:100_000], return_inverse=True)[1].astype(np.float64)
+    ranks -= ranks.mean()
+    return bool(ranks[1:] @ ranks[:-1] > max(0.3, 3 / ranks.size**0.5) * (ranks @ ranks))
+
+
+def _local_steps(spacing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, the sampling step around it, and the largest step in its neighbourhood."""
+    width = min(_CHUNK, spacing.size)
+    chunks = spacing[: spacing.size // width * width].reshape(-1, width)
+    steps = np.partition(chunks, width // 4)[:, width // 4].copy()
+    steps = np.append(steps, np.sort(spacing[-width:])[width // 4])
+    padded = np.pad(steps, 1, mode="edge")
+    widest = np.maximum(steps, np.maximum(padded[:-2], padded[2:]))
+    return np.repeat(steps, width)[: spacing.size], np.repeat(widest, width)[: spacing.size]
+
+
+def _closure(days: np.ndarray, step: float) -> float:
+    """The longest pause that is part of the routine: weekends and holidays, or nights."""
+    some = days[:: max(1, days.size // 20_000) | 1] if days.size > 500_000 else days
+    if step > 1.5 or days[-1] - days[0] < 21:
+        return 0.0
+    weekdays = np.bincount(to_dates(some).view(np.int64) % 7, minlength=7)
+    if weekdays.min() < 0.02 * weekdays.max():
+        return 5.1
+    quarters = np.bincount((some % 1 * 4 + 1e-6).astype(np.int64) % 4, minlength=4)
+    return 1.0 if step < 0.25 and quarters.min() < 0.02 * quarters.max() else 0.0
+
+
+def _read_sampled(
+    record: Record, days: np.ndarray, spacing: np.ndarray, usable: np.ndarray, by_months: bool
+) -> bool:
+    """Measure a series that is read at intervals. False if the rows are rather events."""
+    if spacing.max() < 1.25 * spacing.min():
+        steps = np.broadcast_to(spacing.mean(), spacing.shape)
+        is_gap = np.zeros(spacing.size, dtype=bool)
+    else:
+        steps, widest = _local_steps(spacing)
+        if np.mean((spacing > 0.7 * steps) & (spacing < 1.3 * steps)) >= 0.5:
+            is_gap = spacing > np.maximum(1.75 * widest, _closure(days, np.median(steps[::_CHUNK])))
+        elif np.median(spacing) > 0 and _is_dependent(record.values):
+            steps = np.broadcast_to(np.median(spacing), spacing.shape)
+            is_gap = spacing > 20 * steps
+        else:
+            return False
+    lasts = np.append(np.where(is_gap, steps, spacing), steps[-1])
+    short_stretches = np.count_nonzero(is_gap) > max(10, days.size / 20)
+    if short_stretches and lasts.sum() < 0.5 * (days[-1] - days[0]):
+        return False  # only the eventful rows were listed, such as wet days
+    if days[-1] - days[0] > _LONGEST_SAMPLED_YEARS * YEAR:
+        raise InputError(f"{record.label} spans more than {_LONGEST_SAMPLED_YEARS:,} years")
+
+    joined = usable[:-1] & usable[1:] & ~is_gap
+    starts = days[usable & np.append(True, ~joined)]
+    final = usable & np.append(~joined, True)
+    ends = days[final] + lasts[final]
+    totals = np.cumsum(ends - starts)
+    knots = np.maximum.accumulate(np.column_stack([starts, ends]).ravel())
+    record.clock = knots, np.column_stack([totals - (ends - starts), totals]).ravel()
+    some = steps[::_CHUNK]
+    fine, usual = np.percentile(some, [2, 50])
+    # By time, since a decade of days has fewer rows than a season of minutes.
+    coarse = np.percentile(some, 98, weights=some + 1e-12, method="inverted_cdf")
+    record.kind, record.step, record.dependent = "sampled", float(usual), bool(usual < YEAR / 3)
+    span = ends[-1] - starts[0]
+    if starts.size > 1 and (by_months or span > 2 * YEAR):
+        record.season = _season(record.clock)
+    record.length = float(record.observed_until(ends[-1:])[0])
+
+    if record.season is not None:
+        message = (
+            f"{record.season.sum()} days of the year are observed; each season counts as a year"
+        )
+        record.notices.append(Notice("seasonal_record", message))
+    if record.length < 0.99 * span / YEAR:
+        message = (
+            f"gaps are not counted: {record.length:.4g} of {span / YEAR:.4g} years were observed "
+            "(if nothing happened in the gaps, set record_years)"
+        )
+        record.notices.append(Notice("gaps", message))
+    if coarse > 2.5 * fine > 0:
+        message = (
+            f"the sampling step varies from {fine * 24:.3g} to {coarse * 24:.3g} hours; "
+            "coarser sampling misses the top of short peaks"
+        )
+        record.notices.append(Notice("sampling_step_changes", message))
+        record.coarse_step = float(f"{min(coarse, 1.0):.9g}")
+    return True
+
+
+def _season(clock: tuple[np.ndarray, np.ndarray]) -> np.ndarray | None:
+    edges = np.arange(np.floor(clock[0][0]), np.ceil(clock[0][-1]) + 1)
+    dates = to_dates(edges[:-1])
+    months = dates.astype("datetime64[M]")
+    day = _MONTH_STARTS[months.view(np.int64) % 12] + (dates - months).view(np.int64)
+    seen = np.bincount(day, np.diff(np.interp(edges, *clock)), 366)
+    share = seen / np.maximum(np.bincount(day, minlength=366), 1)
+    share[_LEAP_DAY] = share[_LEAP_DAY - 1]
+    # Days seen in few years are out of season, if they last long enough not to be chance gaps.
+    windows = (np.arange(366)[:, None] + np.arange(_SHORTEST_OFF_SEASON)) % 366
+    season = np.ones(366, dtype=bool)
+    season[windows[(share < 0.2 * share.max())[windows].all(axis=1)]] = False
+    return None if season.all() else season
+
+
+def _read_events(record: Record, days: np.ndarray, spacing: np.ndarray) -> None:
+    """A list of events observes all the time between them, but for silences too long for chance."""
+    silent = spacing > max(1.5 * YEAR, 25 * spacing.mean())
+    # The record began before its first event and ended after its last.
+    margin = max(spacing[~silent].mean(), spacing[spacing > 0].min())
+    totals = np.append(0.0, np.cumsum(np.where(silent, margin, spacing)))
+    record.clock = np.append(days, days[-1] + margin), np.append(totals, totals[-1] + margin)
+    record.kind, record.dependent = "events", _is_dependent(record.values)
+    record.length = float(totals[-1] + margin) / YEAR
+    record.step = float(np.quantile(spacing[spacing > 0], 0.25))
+    message = (
+        f"the times are irregular, so the rows are taken as all the events of {record.length:.4g} "
+        "years (set record_years if the record is longer)"
+    )
+    record.notices.append(Notice("event_list", message))

@@ -1,0 +1,111 @@
+"""A column of labels keeps known anomalies out of training. It is never a feature."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tailrace.bundle.encoder import Encoder
+from tailrace.data.frames import as_frame
+from tailrace.data.notes import listed, shown
+from tailrace.data.time.ordering import time_order
+from tailrace.errors import InputError
+from tailrace.tasks.anomaly.model import labels_in, marks_anomaly
+from tailrace.tasks.anomaly.options import AnomalyOptions, EvmOptions
+from tailrace.tasks.anomaly.schema import UNKNOWN
+from tailrace.training.columns import MOST_CATEGORIES
+from tailrace.training.dataset import Needs, TrainingTable, check_apart, check_names
+from tailrace.training.dataset import prepare as prepare_table
+from tailrace.training.run import Run
+
+_ORDINARY = ["0", "false", "no", "normal", "ok", "benign", "inlier"]
+_FEWEST_ROWS_IN_CLASS = 5
+
+
+@dataclass(frozen=True)
+class AnomalyTable(TrainingTable):
+    """`rows` are the ordinary ones."""
+
+    labels: np.ndarray
+    """Of `rows`, with "" where there is none."""
+    ordinary_labels: list[str]
+    anomalies: np.ndarray
+    """The known anomalies, encoded like `rows`."""
+
+
+def prepare(data: Any, options: AnomalyOptions, needs: Needs, run: Run) -> AnomalyTable:
+    target = options.target
+    if target is None:
+        if options.normal is not None:
+            raise InputError("`normal` is a label, so `target` must name the column of labels")
+        dataset = prepare_table(data, options, needs, run)
+        none = np.full(len(dataset.rows), "")
+        return AnomalyTable(
+            **vars(dataset), labels=none, ordinary_labels=[], anomalies=dataset.rows[:0]
+        )
+    frame = as_frame(data).rename(columns=str)
+    check_names(frame, [target])
+    check_apart(options.columns or [], [target])
+    labels, frame = labels_in(frame[target]), frame.drop(columns=target)
+    options = options.model_copy(update={"target": None})
+    # All rows are checked first, so that messages count them as the user does.
+    dataset = prepare_table(frame, options, needs, run)
+
+    counts = Counter(labels)
+    if len(counts) > MOST_CATEGORIES:
+        raise InputError(f"the target {target!r} has {len(counts):,} values: it must hold labels")
+    if isinstance(options, EvmOptions):
+        ordinary = _classes(target, counts, run)
+        known = marks_anomaly(labels, ordinary)
+        used = ~known & (labels != "")
+    else:
+        ordinary = _ordinary_labels(target, counts, options.normal, run)
+        known = marks_anomaly(labels, ordinary)
+        used = ~known
+    if not used.all():
+        # Scales and categories must not come from the anomalies either.
+        options = options.model_copy(update={"columns": [c.name for c in dataset.columns]})
+        dataset = prepare_table(frame[used], options, needs, replace(run, notices=[]))
+    order, anomalies = time_order(frame[used]), dataset.rows[:0]
+    if known.any():
+        encoder = Encoder(dataset.columns, unseen_categories=True, any_gaps=True)
+        anomalies = encoder.standardise(encoder.table(frame[known]))
+    return AnomalyTable(
+        **vars(dataset),
+        labels=labels[used] if order is None else labels[used][order],
+        ordinary_labels=ordinary,
+        anomalies=anomalies,
+    )
+
+
+def _ordinary_labels(target: str, counts: Counter[str], normal: Any, run: Run) -> list[str]:
+    present = {label.casefold() for label in counts}
+    if normal is not None:
+        if str(normal).casefold() not in present:
+            raise InputError(
+                f"normal: no row has {shown(normal)} in {target!r}, only {listed(counts)}"
+            )
+        return [str(normal)]
+    if present & {*_ORDINARY}:
+        return _ORDINARY
+    commonest, count = counts.most_common(1)[0]
+    if count <= counts.total() / 2:
+        raise InputError(
+            f"column {target!r} holds {listed(counts)}: say with `normal` which label marks "
+            "ordinary rows, or use method evm if these are classes"
+        )
+    taken = f"labelled {shown(commonest)}" if commonest else "without a label"
+    run.warn("ordinary_label", f"Rows {taken} in {target!r} are taken as the ordinary ones.")
+    return [commonest]
+
+
+def _classes(target: str, counts: Counter[str], run: Run) -> list[str]:
+    classes = sorted(label for label in counts if label.casefold() not in ("", UNKNOWN))
+    if sum(counts[label] >= _FEWEST_ROWS_IN_CLASS for label in classes) < 2:
+        raise InputError(
+            f"evm needs two classes of at least {_FEWEST_ROWS_IN_CLASS} rows in {target!r}"
+        )
+    if counts[""]:
+        run.warn("missing_target", f"{counts['']:,} rows without a {target!r} were left out.")
+    return classes

@@ -1,0 +1,169 @@
+"""`auto`: five views of a row, combined into one raw score.
+
+distance  how far its nearest training rows are
+misfit    its offset from the neighbours' mean, whitened by such offsets of training rows
+sparsity  how few training values lie near each of its values, column by column
+surprise  how far out in their columns' tails its values lie, once that is beyond the ordinary
+relation  its Mahalanobis distance, which sees a broken linear relation between columns
+
+A product of the first four ranks rows best, but it dilutes what only one view sees. So three
+specialists stand beside it. Each of the four is put on the scale of its own tail, the specialists
+get a handicap, and the highest counts.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tailrace.tasks.anomaly.options import NeighbourOptions
+from tailrace.tasks.anomaly.train.contract import Sample, Scorer
+from tailrace.tasks.anomaly.train.margins import (
+    MOST_ROWS,
+    Cells,
+    Compress,
+    Curves,
+    laplace_scale,
+    whitening,
+)
+from tailrace.tasks.anomaly.train.neighbours import Neighbours, without_spare_copies
+from tailrace.training.layers.networks import dense
+from tailrace.training.run import Run
+
+_SURPRISE = 3
+# Each judge's powers of the five views.
+_POWERS = (
+    (0.3, 0.3, 0.2, 0.35, 0.0),
+    (0.5, 0.5, 0.0, 0.0, 0.0),
+    (0.0, 0.0, 0.0, 1.0, 0.0),
+    (0.0, 0.0, 0.0, 0.0, 1.0),
+)
+# In units of -log of the judge's own p-value.
+_HANDICAPS = (0.0, 1.0, 3.0, 3.0)
+# As multiples of a view's mean on training rows: less than this counts as this.
+_FLOORS = (0.15, 0.15, 0.15, 1.3, 0.15)
+# The graph leaves out two square roots, and so holds the views to these powers.
+_DEGREES = (1.0, 2.0, 1.0, 2.0, 1.0)
+# Logarithms of logarithms hardly rise, so the squared surprise is added to every judge. This is
+# how much it adds for the most surprising of the training rows probed.
+_FAR_OUT = 0.3
+_TAIL_SHARE = 0.05
+_THINNEST_TAIL = 0.03
+
+_NEIGHBOURS = 12
+_NEAREST = 3
+_SPARSITY_SHARE = 0.03
+_MISFIT_RIDGE = 0.05
+_ROWS_PROBED = 1024
+
+
+class Misfit(nn.Module):
+    """A mean offset whose weights vanish at the last neighbour, so ties for that place are moot."""
+
+    def __init__(self, neighbours: int) -> None:
+        super().__init__()
+        leads = -torch.eye(neighbours)
+        leads[-1] += 1
+        self.leads = dense(leads)
+        self.total = dense(leads.sum(dim=1, keepdim=True), torch.tensor([1e-3]))
+
+    def forward(self, offsets: Tensor, distances: Tensor) -> Tensor:
+        return (self.leads(distances)[:, None] @ offsets).squeeze(1) / self.total(distances)
+
+
+class Views(nn.Module):
+    def __init__(self, rows: Tensor, reference_rows: int) -> None:
+        super().__init__()
+        self.compress = Compress(rows)
+        compressed = self.compress(rows[: max(MOST_ROWS, 4 * reference_rows)])
+        self.cells = Cells(compressed)
+        self.surprise = Curves(self.cells, lambda *column: np.abs(laplace_scale(*column)))
+        self.sparsity = Curves(self.cells, _window_radius)
+        self.relation = whitening(rows[:MOST_ROWS])
+        kept = without_spare_copies(compressed, _NEAREST, reference_rows)
+        self.neighbours = Neighbours(compressed[kept], min(_NEIGHBOURS, len(kept) - 1))
+        nearest = torch.arange(self.neighbours.count) < _NEAREST
+        self.nearest = nn.Buffer(nearest.float()[:, None])
+
+        probed, found = kept[:_ROWS_PROBED], self.neighbours.of_reference(_ROWS_PROBED)
+        self.misfit = Misfit(self.neighbours.count)
+        misfits = self.misfit(*found).double()
+        spread = misfits.T @ misfits / len(misfits)
+        spread += (_MISFIT_RIDGE * spread.diagonal().mean() + 1e-9) * torch.eye(len(spread))
+        self.precision = nn.Buffer(spread.inverse().float())
+        # For the blame: how many standard deviations a value lies from what the others imply.
+        self.misfit_given_others = nn.Buffer(_given_others(self.precision))
+        weight = _given_others(self.relation.weight.T @ self.relation.weight)
+        self.row_given_others = dense(weight, -rows[:MOST_ROWS].mean(dim=0) @ weight)
+        self.typical = self._given(rows[probed], compressed[probed], *found)[0]
+        """The views of some training rows, as if they were new."""
+        leverage = self.typical[:, -1].square() / min(len(rows), MOST_ROWS)
+        self.typical[:, -1] /= (1 - leverage.clamp(max=0.9)).sqrt()
+
+    def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Rows by views, and the blame."""
+        compressed = self.compress(rows)
+        return self._given(rows, compressed, *self.neighbours(compressed))
+
+    def _given(
+        self, rows: Tensor, compressed: Tensor, offsets: Tensor, distances: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        misfit = self.misfit(offsets, distances)
+        cells = self.cells(compressed)
+        surprise = self.surprise(compressed, cells)
+        views = [
+            distances @ self.nearest,
+            (misfit * (misfit @ self.precision)).sum(dim=1, keepdim=True),
+            self.sparsity(compressed, cells).sum(dim=1, keepdim=True),
+            _length(surprise * surprise),
+            _length(self.relation(rows)),
+        ]
+        odd = torch.addmm(self.row_given_others(rows), misfit, self.misfit_given_others)
+        return torch.cat(views, dim=1), odd * odd.abs() * (surprise + 1)
+
+
+def _given_others(precision: Tensor) -> Tensor:
+    return precision / precision.diagonal().sqrt()
+
+
+def _length(vectors: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(vectors, dim=1, keepdim=True)
+
+
+def _window_radius(ordered: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """How far from each knot one must look to find a set share of the column's values."""
+    count = max(5, int(_SPARSITY_SHARE * len(ordered)))
+    lows, highs = ordered[: 1 - count], ordered[count - 1 :]
+    after = np.searchsorted((lows + highs) / 2, knots)
+    windows = np.clip([after - 1, after], 0, len(lows) - 1)
+    return np.maximum(knots - lows[windows], highs[windows] - knots).min(axis=0)
+
+
+class Judges(nn.Module):
+    def __init__(self, views: Views) -> None:
+        super().__init__()
+        self.views, degrees = views, torch.tensor(_DEGREES)
+        means = (views.typical.abs() ** (1 / degrees)).mean(dim=0) + 1e-3
+        self.floors = nn.Buffer((torch.tensor(_FLOORS) * means) ** degrees)
+        powers = (torch.tensor(_POWERS) / degrees).T
+        typical = self._logs(views.typical) @ powers
+        thresholds = typical.quantile(1 - _TAIL_SHARE, dim=0)
+        scales = ((typical - thresholds).relu().mean(dim=0) / _TAIL_SHARE).clamp(_THINNEST_TAIL)
+        self.judges = dense(powers / scales, -thresholds / scales - torch.tensor(_HANDICAPS))
+        far_out = torch.zeros_like(powers)
+        far_out[_SURPRISE] = _FAR_OUT / views.typical[:, _SURPRISE].max().clamp(25)
+        self.far_out = nn.Buffer(far_out)
+
+    def _logs(self, views: Tensor) -> Tensor:
+        return torch.maximum(views, self.floors).log()
+
+    def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        views, blame = self.views(rows)
+        verdicts = torch.addmm(self.judges(self._logs(views)), views, self.far_out)
+        return verdicts.amax(dim=1, keepdim=True), blame
+
+
+def fit(sample: Sample, options: NeighbourOptions, run: Run) -> Scorer:
+    views = Views(sample.rows, options.reference_rows)
+    return Scorer(
+        Judges(views), holds_training_rows=True, rows_per_run=views.neighbours.rows_per_run
+    )

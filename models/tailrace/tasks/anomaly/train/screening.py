@@ -1,0 +1,171 @@
+"""Finds unlabelled anomalies among the training rows, which would blind the calibrator.
+
+Being extreme is no evidence: some rows always are. The evidence is a small group that the tail of
+the other rows cannot explain. So the largest log distances are fitted twice: by a GPD plus a
+bump, and by a GPD plus a power law, which takes heavy tails in all columns or in only a few.
+
+Real data have bumps of ordinary rows too, and trimming one breaks the false-alarm rate. So a bump
+must be certain, stand clear of the tail, and show two of three signs: it is sizeable; it is far
+even for a heavy tail; and the rest of the tail is smooth, so that bumps are not this data's habit.
+"""
+
+import numpy as np
+import torch
+from scipy.optimize import OptimizeResult, minimize
+from scipy.special import expit, log_expit, logit
+
+from tailrace.tails.formulas import gpd_log_density, gpd_log_survival
+from tailrace.tasks.anomaly.train.margins import robust_scales, whitening
+from tailrace.training.dataset import TrainingTable
+from tailrace.training.layers.networks import in_chunks
+from tailrace.training.run import Run
+
+_FEWEST_ROWS = 200
+_MOST_ROWS_FITTED = 20_000
+# The narrower tail is for data in which a minor cluster fills the wider one.
+_WIDE_TAIL, _NARROW_TAIL = 0.2, 0.07
+_MOST_FOREIGN = 0.028
+# Twice the gain in log-likelihood of the bump over the power law.
+_CERTAIN = 15.0
+# The power law's scale in log distance, which is 1 for Cauchy's law.
+_HEAVIEST = 1.5
+# Beyond the bump's lower quartile, the ordinary rows expected may be this share of those found.
+_CLEAR = 0.15
+# The same, were their tail a power law.
+_FAR = 1e-3
+# Any bump must pass a loose limit on that too, or a tail that turns heavy would count as one.
+# Mahalanobis distances get a tighter one, because they part the clusters of real data readily.
+_APART, _APART_BY_MAHALANOBIS = 0.45, 0.02
+_SIZEABLE = 0.008
+# Kolmogorov's statistic, for at most so many values: no GPD fits a very large sample exactly.
+_SMOOTH, _SMOOTH_VALUES = 1.2, 2000
+# The log of any heavy-tailed variable has a tail no heavier than exponential.
+_SHAPES = (-0.5, 0.05)
+_REFERENCE_ROWS = 500
+_FEW_VALUES = 10
+_POOLS = 200
+_STEP = 1e-7
+
+
+def foreign_rows(dataset: TrainingTable, unlabelled: np.ndarray, run: Run) -> np.ndarray:
+    """A flag per row. Only `unlabelled` rows can be foreign."""
+    shuffle = run.random.permutation(len(dataset.rows))
+    sample = dataset.rows[shuffle[:_MOST_ROWS_FITTED]]
+    # A rare category, or a rare value in a mostly tied column, is a bump of ordinary rows.
+    measured = [
+        at
+        for at, column in enumerate(dataset.columns)
+        if not column.categories and _is_measured(sample[:, at])
+    ]
+    if len(sample) < _FEWEST_ROWS or not measured or not unlabelled.any():
+        return np.zeros(len(shuffle), dtype=bool)
+    rows = dataset.rows[:, measured][shuffle] / robust_scales(sample[:, measured])
+    chances = _chances(rows)
+    # Rows go by lot, so that what stays is a fair sample of the ordinary rows, tail included.
+    foreign = (run.random.random(len(rows)) < chances)[shuffle.argsort()] & unlabelled
+    if foreign.any():
+        run.warn(
+            "trimmed",
+            f"{foreign.sum():,} of {len(rows):,} training rows lie well apart from the rest. They "
+            "were left out as anomalies, so rows like them will be flagged. If they are ordinary, "
+            "train with trim=false.",
+        )
+    return foreign
+
+
+def _is_measured(values: np.ndarray) -> bool:
+    counts = np.unique(values, return_counts=True)[1]
+    return len(counts) > _FEW_VALUES and counts.max() < 0.8 * len(values)
+
+
+def _chances(rows: np.ndarray) -> np.ndarray:
+    """By two measures of remoteness, from which not even a cluster of anomalies can hide."""
+    points = torch.from_numpy(rows).double()
+    reference = points[:_REFERENCE_ROWS]
+    rank = int(2 * _MOST_FOREIGN * len(reference))
+    reaches = in_chunks(
+        lambda part: torch.cdist(part, reference).topk(rank, largest=False).values[:, -1], points
+    ).numpy()
+    chances = _bump_chances(reaches, _WIDE_TAIL, _APART)
+    if not chances.any():
+        chances = _bump_chances(reaches, _NARROW_TAIL, _APART)
+    if len(rows) < 10 * rows.shape[1]:
+        return chances
+    # Mahalanobis distances from the core of the rows, which is found again at each step.
+    sample, distances = points[:_MOST_ROWS_FITTED], reaches[:_MOST_ROWS_FITTED]
+    for _ in range(4):
+        whiten = whitening(sample[distances <= np.quantile(distances, 0.9)]).double()
+        distances = whiten(sample).norm(dim=1).numpy()
+    distances = in_chunks(lambda part: whiten(part).norm(dim=1), points).numpy()
+    return np.maximum(chances, _bump_chances(distances, _WIDE_TAIL, _APART_BY_MAHALANOBIS))
+
+
+def _bump_chances(distances: np.ndarray, tail: float, most_overlap: float) -> np.ndarray:
+    """For distances in random order, the chance that each is from a bump beyond their own tail."""
+    values, chances = np.log(distances + 0.1), np.zeros(len(distances))
+    sample = values[:_MOST_ROWS_FITTED]
+    threshold = np.quantile(sample, 1 - tail)
+    excesses = np.sort(sample[sample > threshold] - threshold)
+    if len(np.unique(excesses)) < _FEW_VALUES:
+        return chances
+    unit = np.median(excesses)
+    theta, gain = _fit_bump(excesses / unit, _HEAVIEST / unit, len(sample))
+    if gain > _CERTAIN and _is_foreign(theta, excesses / unit, len(sample), most_overlap):
+        beyond = values > threshold
+        ordinary, foreign = _log_densities(theta, (values[beyond] - threshold) / unit)
+        chances[beyond] = expit(foreign - ordinary)
+    return chances
+
+
+def _is_foreign(theta: np.ndarray, excesses: np.ndarray, rows: int, most_overlap: float) -> bool:
+    """Whether the fitted bump passes as anomalies. The sorted `excesses` have median 1."""
+    log_scale, shape, log_odds, log_width, centre = theta
+    scale, share = np.exp(log_scale), expit(log_odds) * len(excesses) / rows
+    quartile = np.maximum(centre - np.log(3) * np.exp(log_width), 0)
+    clear = gpd_log_survival(quartile, scale, shape) - log_odds < np.log(_CLEAR)
+    overlap = np.exp(-quartile / max(scale, 1 / np.log(2)) - log_odds)
+    rest = excesses[np.greater(*_log_densities(theta, excesses))]
+    survivals = np.exp(gpd_log_survival(rest, scale, shape))
+    misfit = survivals - 1 + np.arange(len(rest)) / (len(excesses) * expit(-log_odds))
+    smooth = np.abs(misfit).max(initial=0) * np.sqrt(min(len(rest), _SMOOTH_VALUES)) < _SMOOTH
+    signs = sum(map(int, (share >= _SIZEABLE, overlap < _FAR, smooth)))
+    return share <= _MOST_FOREIGN and clear and signs >= 2 and overlap < most_overlap
+
+
+def _log_densities(theta: np.ndarray, excesses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of the GPD and of what stands beside it, each times its share.
+
+    That is a logistic bump if `theta` ends with its centre, and otherwise an exponential.
+    """
+    log_scale, shape, log_odds, log_width, *centre = theta
+    ordinary = gpd_log_density(excesses, np.exp(log_scale), shape)
+    standard = (excesses - sum(centre)) / np.exp(log_width)
+    other = log_expit(standard) + log_expit(-standard) if centre else -standard
+    return ordinary + log_expit(-log_odds), other - log_width + log_expit(log_odds)
+
+
+def _fit_bump(excesses: np.ndarray, widest: float, rows: int) -> tuple[np.ndarray, float]:
+    """The likeliest bump, and twice its gain in log-likelihood over an exponential."""
+    # Neighbouring values are pooled, least so at the top, which makes each step ten times cheaper.
+    starts = np.unique(len(excesses) - np.geomspace(1, len(excesses), _POOLS).round().astype(int))
+    counts = np.diff(starts, append=len(excesses))
+    pooled = np.add.reduceat(excesses, starts) / counts
+
+    def loss_and_slope(theta: np.ndarray) -> tuple[float, np.ndarray]:
+        nearby = theta[:, None] + _STEP * np.eye(len(theta), len(theta) + 1, 1)
+        losses = -np.logaddexp(*_log_densities(nearby[:, :, None], pooled)) @ counts
+        return losses[0], (losses[1:] - losses[0]) / _STEP
+
+    def fitted(start: list[float], *own_bounds: tuple[float, float]) -> OptimizeResult:
+        bounds = [(-3, 3), _SHAPES, (-12, 2), *own_bounds]
+        return minimize(loss_and_slope, start, jac=True, bounds=bounds, options={"maxiter": 40})
+
+    bumps, smooth = [], []
+    for count in (0.02 * rows, 0.005 * rows, 1.5):
+        top, share = excesses[-int(np.ceil(count)) :], min(count / len(excesses), 0.5)
+        shared, centre = [0.3, -0.05, logit(share)], np.median(top)
+        start = [*shared, np.log(top.std() / 2 + 0.1), centre]
+        bumps.append(fitted(start, (-3, 6), (0, 2 * excesses[-1])))
+        smooth.append(fitted([*shared, np.log(centre)], (-3, max(np.log(widest), 1))).fun)
+    best = min(bumps, key=lambda fit: fit.fun)
+    return best.x, 2 * (min(smooth) - best.fun)

@@ -1,0 +1,58 @@
+"""Are an anomaly model's p-values uniform on ordinary rows, and small on known anomalies?"""
+
+import numpy as np
+
+from tailrace.evaluate.calibration import count_band, count_check
+from tailrace.evaluate.validation import Validation
+
+_CHECKED_RATES = (0.05, 0.01, 0.001)
+_DRAWN_RATES = 25
+
+
+def validate(
+    scores: np.ndarray,
+    timed: bool,
+    anomalies: np.ndarray | None = None,
+    right_class: np.ndarray | None = None,
+) -> Validation:
+    """The record of the scores of ordinary rows that the model has not seen, in order if `timed`.
+
+    `anomalies` are the scores of known anomalies, and `right_class` has a flag per labelled row.
+    """
+    rows, p_values = len(scores), 0.1**scores
+    checks = [
+        # Tied scores make p-values conservative, which is no fault.
+        count_check(f"alarms at rate {rate:g}", p_values < rate, rate, timed=timed, may_be_low=True)
+        for rate in _CHECKED_RATES
+    ]
+    stated = np.geomspace(min(0.01, 1 / rows), 0.9, _DRAWN_RATES)
+    low, high = count_band(rows, stated)
+    figures: dict[str, float] = {}
+    tables = {
+        "uniformity": {
+            "stated": stated,
+            "realised": np.searchsorted(np.sort(p_values), stated) / rows,
+            "low": low / rows,
+            "high": high / rows,
+        }
+    }
+    if anomalies is not None and len(anomalies):
+        rows += len(anomalies)
+        figures = {"known_anomalies": len(anomalies), **ranking(scores, anomalies)}
+        rates = np.array(_CHECKED_RATES)
+        caught = (0.1**anomalies < rates[:, None]).mean(axis=1)
+        tables["detection"] = {"false_alarm_rate": rates, "caught": caught}
+    if right_class is not None and len(right_class):
+        figures["accuracy"] = right_class.mean()
+    return Validation.of(rows, checks, figures, tables)
+
+
+def ranking(ordinary: np.ndarray, anomalies: np.ndarray) -> dict[str, float]:
+    """The area under the ROC curve, in which a tie counts half, and the average precision."""
+    ordinary, anomalies = np.sort(ordinary), np.sort(anomalies)
+    below, up_to = (np.searchsorted(ordinary, anomalies, side) for side in ("left", "right"))
+    caught = len(anomalies) - np.searchsorted(anomalies, anomalies)
+    return {
+        "auc": float((below + up_to).mean() / 2 / len(ordinary)),
+        "average_precision": float((caught / (caught + len(ordinary) - below)).mean()),
+    }

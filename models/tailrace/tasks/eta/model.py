@@ -1,0 +1,170 @@
+"""Serving eta maps: the graph maps `rows` to an ensemble's `members` and to the `plain` map."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tailrace.bundle.encoder import Encoder
+from tailrace.bundle.fields.encoder import FieldEncoder
+from tailrace.bundle.fields.grid import to_xarray, with_rows_described
+from tailrace.bundle.manifest import Manifest
+from tailrace.bundle.model import check_enough
+from tailrace.bundle.pieces import Arrays, in_pieces
+from tailrace.bundle.runtime import Runtime
+from tailrace.data.fields import as_fields, holds_fields, variables
+from tailrace.data.names import find_name
+from tailrace.errors import InputError
+from tailrace.evaluate.validation import Validation
+from tailrace.tasks.eta.schema import EtaDetails
+from tailrace.tasks.eta.validation import EtaValidator, Maps
+from tailrace.tasks.predict.model import PredictModel
+from tailrace.tasks.predict.schema import PredictQuery
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+
+class EtaModel(PredictModel):
+    """Predicts targets or fields whose extremes have the size that a reference law gives them."""
+
+    def __init__(self, manifest: Manifest, graph: bytes, device: str | Runtime = "auto") -> None:
+        super().__init__(manifest, graph, device)
+        self._eta, grid = EtaDetails.of(manifest), manifest.target_grid
+        columns = [manifest.target] if manifest.target else manifest.targets
+        self.targets = (
+            Encoder(columns, any_gaps=True) if grid is None else FieldEncoder(columns, grid)
+        )
+        self._judging = EtaValidator(manifest.columns, self.targets, manifest.settings, timed=True)
+        self._several = manifest.settings["members"] > 1
+        self.stated["reference"] = self._eta.reference.name
+        if manifest.target is None:
+            self.stated["columns"] = self.targets.names
+
+    def predict(self, rows: Any, member: int | str = 0) -> Any:
+        """An array with a value or a row of targets for each row. Fields come as a DataArray.
+
+        `member` picks one map of the ensemble, or with `plain` the one that ignores the reference.
+        """
+        members = self.manifest.settings["members"]
+        if member != "plain" and (type(member) is not int or not 0 <= member < members):
+            raise InputError(f"member must be plain, or a whole number from 0 to {members - 1}")
+        values = self._mapped(self.encoder.table(rows), member)
+        if self.manifest.target_grid is None:
+            return values[:, 0] if self.manifest.target else values
+        fields = self._fields(values, rows)
+        return (
+            fields if member == "plain" else fields.assign_attrs(reference=self.stated["reference"])
+        )
+
+    def answer(self, rows: Any, **asked: Any) -> dict[str, Any]:
+        """`prediction`, its `severity`, the members' `spread`, `extrapolating` and `reference`."""
+        return super().answer(rows, **asked) | self.stated
+
+    def labels(self, query: PredictQuery) -> list[str]:
+        names = ["prediction"] if self.manifest.target else self.targets.names
+        return [*names, "severity", *["spread"] * self._several, "extrapolating"]
+
+    def members(self, rows: Any) -> np.ndarray:
+        """Rows by members by targets: every map of the ensemble, from one run."""
+        return self._members(self.encoder.table(rows))
+
+    def disagreement(self, rows: Any) -> Any:
+        """The members' standard deviation: of each row's severity, or a map of it over the rows."""
+        members = self.members(rows)
+        if (grid := self.manifest.target_grid) is None:
+            return self._judging.severities(members).std(axis=1, ddof=1)
+        return to_xarray(grid, self._judging.spread_by_cell(members)[None])[0]
+
+    def where_to_measure(self, rows: Any) -> "pd.DataFrame":
+        """The ten inputs among `rows`, or the ten cells, about which the members differ most."""
+        import pandas as pd
+
+        matrix = self.encoder.table(rows)
+        tables = self._judging.disagreement(self._members(matrix), self.encoder.standardise(matrix))
+        found = pd.DataFrame(tables["measure_next"])
+        return found.rename(columns=lambda name: name.removeprefix("input "))
+
+    def to_xarray(self, answer: Arrays, rows: Any = None) -> "xr.Dataset":
+        """An answer about fields with its coordinates. The `rows` that were asked give it times."""
+        if self.manifest.target_grid is None:
+            raise InputError("this model predicts no fields")
+        fields = self._fields(answer["prediction"], rows)
+        names = [name for name in ("severity", "spread", "extrapolating") if name in answer]
+        by_row: dict[str, Any] = {name: (np.asarray(answer[name]), {}) for name in names}
+        return with_rows_described(fields, by_row).assign_attrs(reference=self.stated["reference"])
+
+    def _fields(self, values: np.ndarray, rows: Any) -> "xr.DataArray":
+        grid, along = self.manifest.target_grid, "sample"
+        assert grid is not None
+        if isinstance(self.encoder, FieldEncoder) and hasattr(rows, "coords"):
+            given = self.encoder.variable_of(rows)
+            along = given[given.dims[0]]
+        return to_xarray(grid, values, along)
+
+    def _mapped(self, matrix: np.ndarray, member: Any) -> np.ndarray:
+        """One map's rows, in pieces so that the other maps' are never all in memory."""
+
+        def piece(rows: np.ndarray) -> Arrays:
+            outputs = self.runtime.run(self.encoder.standardise(rows))
+            standard = outputs["plain"] if member == "plain" else outputs["members"][:, member]
+            return {"values": self.targets.restore(standard)}
+
+        return in_pieces(piece, matrix, self.runtime.rows_per_run)["values"]
+
+    def _members(self, matrix: np.ndarray) -> np.ndarray:
+        if not self._several:
+            raise InputError("one map cannot disagree: train with members=2 or more")
+        return self._every_map(matrix)
+
+    def _every_map(self, matrix: np.ndarray) -> np.ndarray:
+        return self.targets.restore(self.runtime.run(self.encoder.standardise(matrix))["members"])
+
+    def _piece(self, matrix: np.ndarray, query: PredictQuery, random: Any) -> Arrays:
+        members = self._every_map(matrix)
+        severities, sign = self._judging.severities(members), self._judging.sign
+        answer = {
+            "prediction": (members[:, 0, 0] if self.manifest.target else members[:, 0]).copy(),
+            "severity": severities[:, 0].copy(),
+        }
+        if self._several:
+            answer["spread"] = severities.std(axis=1, ddof=1)
+        return answer | {
+            "extrapolating": sign * severities[:, 0] > sign * self._eta.farthest_labelled
+        }
+
+    def _evaluated(self, data: Any) -> tuple[Validation, int]:
+        if (grid := self.manifest.target_grid) is None:
+            return super()._evaluated(data)
+        if not holds_fields(data) or not hasattr(data, "data_vars"):
+            raise InputError(
+                "evaluating takes a Dataset with both the inputs and the target's fields"
+            )
+        found = variables(data)
+        fine = as_fields(found[find_name(grid.variable, found, "variable")]).array
+        inputs = data.drop_vars(fine.name)
+        if self.manifest.grid is None:
+            inputs = inputs[self.encoder.names].reset_coords(drop=True)
+        if fine.dims[0] in inputs.coords:
+            inputs = inputs.sortby(fine.dims[0])
+        return self._record(self.encoder.with_gaps(inputs), self.targets.with_gaps(fine)), len(fine)
+
+    def _judge(self, frame: "pd.DataFrame", order: np.ndarray | None) -> Validation:
+        rows = slice(None) if order is None else order
+        return self._record(self.encoder.table(frame)[rows], self.targets.table(frame)[rows])
+
+    def _record(self, inputs: np.ndarray, real: np.ndarray) -> Validation:
+        if len(inputs) != len(real):
+            raise InputError(
+                f"there are {len(inputs):,} rows of inputs and {len(real):,} of targets"
+            )
+        fields = self.manifest.target_grid is not None
+        used = ~(FieldEncoder.mostly_missing(real) if fields else np.isnan(real).any(axis=1))
+        if self.manifest.grid is not None:
+            used &= ~FieldEncoder.mostly_missing(inputs)
+        check_enough(int(used.sum()))
+        matrix = self.encoder.table(inputs[used])
+        maps = Maps(self._mapped(matrix, 0), self._mapped(matrix, "plain"), real[used])
+        severities = Maps._make(map(self._judging.severities, maps))
+        from_rate = self.manifest.settings["tail_fraction"]
+        return self._judging.record(maps, severities, self._eta.reference, from_rate)

@@ -1,0 +1,30 @@
+"""The eta family's part of a manifest. It answers the questions of the predict family."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from tailrace.bundle.manifest import Details
+from tailrace.schema import Frozen
+
+
+class Reference(Frozen):
+    """The law that the observable was held to. It is a hypothesis, not a finding."""
+
+    name: str
+    """One line that says what it is, which every answer repeats."""
+    kind: Literal["sample", "fit", "stated", "training data"]
+    parameters: dict[str, float] = Field(default_factory=dict)
+    rates: list[float]
+    levels: list[float]
+    """The level that the observable passes on each of these shares of rows, in the user's units."""
+
+
+class EtaDetails(Details):
+    """What a model trained by eta-learning needs beside its graph."""
+
+    KEY = "eta"
+
+    reference: Reference
+    farthest_labelled: float
+    """The most extreme observable among the labelled rows. Beyond it, only the reference speaks."""

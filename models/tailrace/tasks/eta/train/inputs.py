@@ -1,0 +1,168 @@
+"""The labelled rows and the pool of eta-learning, from tables or from fields."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tailrace.bundle.encoder import Encoder
+from tailrace.bundle.fields.encoder import FieldEncoder
+from tailrace.bundle.fields.schema import Grid
+from tailrace.bundle.manifest import Column
+from tailrace.data.fields import as_fields, holds_fields, pick_field, variables
+from tailrace.data.frames import as_frame
+from tailrace.data.notes import listed, refuse_damaged
+from tailrace.data.time.ordering import time_order, times_of
+from tailrace.errors import InputError
+from tailrace.tasks.eta.options import EtaOptions
+from tailrace.tasks.eta.train.references import about
+from tailrace.training import dataset
+from tailrace.training.columns import describe
+from tailrace.training.dataset import Needs, TrainingTable
+from tailrace.training.fields import check_count, gridded, paired
+from tailrace.training.options import TaskOptions
+from tailrace.training.run import Run
+
+MOST_CELLS = 16_384
+MOST_COARSE_CELLS = 2048
+
+
+@dataclass(frozen=True, kw_only=True)
+class EtaData(TrainingTable):
+    """`rows` are the labelled inputs."""
+
+    targets: Encoder
+    values: np.ndarray
+    """Their targets in the user's units, with NaN for gaps."""
+    pool: np.ndarray
+    """Standardised as `rows` are."""
+    pool_times: Any
+    grid: Grid | None = None
+
+
+def prepare(data: Any, options: EtaOptions, needs: Needs, run: Run) -> EtaData:
+    if options.coordinates is not None or holds_fields(data):
+        return _from_fields(data, options, needs, run)
+    frame = as_frame(data).rename(columns=str)
+    if options.target is None:
+        raise InputError("task 'predict' needs a target: the column to predict")
+    names = (
+        [options.target] if isinstance(options.target, str) else [*dict.fromkeys(options.target)]
+    )
+    dataset.check_names(frame, names)
+    dataset.check_apart(options.columns or [], names)
+    refuse_damaged(frame, names)
+    inputs = frame.drop(columns=names)
+    table = _table(inputs, options, needs, run)
+    targets = Encoder([_target(name, frame) for name in names], any_gaps=True)
+    values, order = targets.table(frame), time_order(inputs)
+    values = values if order is None else values[order]
+    return _labelled(table, targets, values, np.isfinite(values).all(axis=1), options)
+
+
+def _table(inputs: Any, options: EtaOptions, needs: Needs, run: Run) -> TrainingTable:
+    return dataset.prepare(inputs, TaskOptions(columns=options.columns), needs, run)
+
+
+def _target(name: str, frame: Any) -> Column:
+    column = describe(name, frame[name], generated=True)
+    dataset.check_target(column)
+    return column.model_copy(update={"integer": False})
+
+
+def _labelled(
+    table: TrainingTable,
+    targets: Encoder,
+    values: np.ndarray,
+    known: np.ndarray,
+    options: EtaOptions,
+) -> EtaData:
+    """From a table of inputs. Without `unlabelled`, all of its rows are the pool."""
+    check_count(int(known.sum()), "labelled rows")
+    pool, pool_times = table.rows, table.times
+    if options.unlabelled is not None:
+        with about("unlabelled"):
+            encoder = Encoder(table.columns)
+            pool = encoder.standardise(encoder.table(options.unlabelled))
+            pool_times = times_of(as_frame(options.unlabelled))
+    return EtaData(
+        columns=table.columns,
+        rows=table.rows[known],
+        target=targets.columns[0] if len(targets.columns) == 1 else None,
+        target_values=np.empty(0),
+        timed=table.timed,
+        sha256=hashlib.sha256(table.sha256.encode() + values.tobytes()).hexdigest(),
+        targets=targets,
+        values=values[known],
+        pool=pool,
+        pool_times=table.times if pool_times is None else pool_times,
+    )
+
+
+def _from_fields(data: Any, options: EtaOptions, needs: Needs, run: Run) -> EtaData:
+    found = variables(data, options.coordinates)
+    if isinstance(options.target, list):
+        raise InputError("target: name one field")
+    fine = gridded(
+        as_fields(found.pop(pick_field(found, options.target, "target"))), MOST_CELLS, run
+    )
+    means = [column.model_copy(update={"integer": False}) for column in fine.encoder.columns]
+    targets = FieldEncoder(means, fine.encoder.grid)
+    if options.columns is not None:
+        found = {name: found[pick_field(found, name, "columns")] for name in options.columns}
+    if found and all(variable.ndim == 1 for variable in found.values()):
+        return _from_numbers(found, fine.values, targets, options, needs, run)
+
+    elsewhere: Any = None
+    if options.unlabelled is not None:
+        with about("unlabelled"):
+            others = variables(options.unlabelled)
+            name = pick_field(found, None, "columns") if found else None
+            elsewhere = others[pick_field(others, name if name in others else None, "columns")]
+    if not found and elsewhere is None:
+        raise InputError(
+            "there are no inputs: give coarse fields beside the target, or as unlabelled"
+        )
+    beside = found[pick_field(found, None, "columns")] if found else elsewhere
+    coarse = pool = gridded(as_fields(beside), MOST_COARSE_CELLS, run)
+    if found and elsewhere is not None:
+        with about("unlabelled"):
+            given = as_fields(elsewhere)
+            pool = coarse._replace(values=coarse.encoder.with_gaps(given.array), times=given.times)
+    pool = pool.without_empty_rows(run)
+    inputs, outputs = paired(coarse, fine)
+    rows, values = coarse.only(inputs).standard(filled=True), fine.values[outputs]
+    return EtaData(
+        columns=coarse.encoder.columns,
+        rows=rows,
+        target=None,
+        target_values=np.empty(0),
+        timed=fine.times is not None,
+        sha256=hashlib.sha256(rows.tobytes() + values.tobytes()).hexdigest(),
+        targets=targets,
+        values=values,
+        pool=pool.standard(filled=True),
+        pool_times=pool.times,
+        grid=coarse.encoder.grid,
+    )
+
+
+def _from_numbers(
+    found: dict[str, Any],
+    values: np.ndarray,
+    targets: FieldEncoder,
+    options: EtaOptions,
+    needs: Needs,
+    run: Run,
+) -> EtaData:
+    """Fields from a few numbers a row, such as a storm's track and depth."""
+    import xarray as xr
+
+    inputs = xr.Dataset(found)
+    if [*inputs.sizes.values()] != [len(values)]:
+        raise InputError(f"the variables {listed(found)} must have one value for each field")
+    # Fields are in time order already, and the table is put in the same.
+    table = _table(as_frame(inputs), options, needs, run)
+    labelled = _labelled(table, targets, values, ~targets.mostly_missing(values), options)
+    return replace(labelled, target=None)

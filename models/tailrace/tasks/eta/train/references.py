@@ -1,0 +1,140 @@
+"""What a user gives as `reference`, turned into a law of the severity."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from tailrace.bundle.encoder import Encoder
+from tailrace.bundle.fields.encoder import FieldEncoder
+from tailrace.data.fields import as_fields, holds_fields, pick_field, variables
+from tailrace.data.frames import with_times
+from tailrace.data.series import Series, as_series, pick_column
+from tailrace.data.time.ordering import times_of
+from tailrace.errors import InputError
+from tailrace.schema import sign_of
+from tailrace.tails.fit.fitting import fit_series
+from tailrace.tails.fit.result import Fit
+from tailrace.tails.settings import FitSettings
+from tailrace.tasks.eta.options import ReferenceOptions, StatedLaw
+from tailrace.tasks.eta.train import reference_law as laws
+from tailrace.training.clock import rows_per_year
+from tailrace.training.run import Run
+
+_FROM_RATE = 0.1
+# In spreads of the labelled severity. Further off than this, the units must differ.
+_FARTHEST = 100
+# A season of days against all of them is still the same step.
+_SAME_STEP = 8
+
+
+@contextmanager
+def about(option: str) -> Iterator[None]:
+    """Say which of the several tables of a training run a complaint is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{option}: {error}") from None
+
+
+def read_law(
+    options: ReferenceOptions,
+    own: Series,
+    targets: Encoder,
+    severity: Callable[..., Any],
+    per_year: float | None,
+    run: Run,
+    events_per_extreme: float | None = None,
+) -> tuple[laws.ReferenceLaw, float]:
+    """The law, and the share of rows that is held to it. `own` are the labelled severities.
+
+    A generator gives its `events_per_extreme`, by which it turns periods into shares of rows. Its
+    law then has the return levels of a fit, and a sample is fitted as `tailrace.fit` would.
+    """
+    given, sign = options.reference, sign_of(options.tail)
+    generated, labelled = events_per_extreme is not None, own.values
+    per_year = options.observations_per_year or per_year
+    events_a_year = per_year and per_year * (events_per_extreme or 1)
+    with about("reference"):
+        source = own if given is None else given
+        if not isinstance(source, StatedLaw | Fit | Series):
+            source = _severities(given, options.reference_column, targets, severity)
+        if isinstance(source, Series):
+            source = _fitted(source, options, per_year, generated)
+        if isinstance(source, StatedLaw):
+            law = laws.from_stated(source, sign, events_a_year)
+        elif isinstance(source, Fit):
+            law = laws.from_fit(source, sign, events_a_year, by_events=generated)
+        else:
+            law = laws.from_sample(source.values, sign)
+    if given is None:
+        law = law._replace(name=f"the labelled rows, as {law.name}", kind="training data")
+    if given is None and not generated:
+        run.warn(
+            "no_reference",
+            "No reference was given, so extremes follow the labelled rows' own tail. If those "
+            "lack extremes, so will the predictions.",
+        )
+    from_rate = min(options.tail_fraction or _FROM_RATE, law.commonest)
+    level = float(sign * law.levels(np.array([from_rate]))[0])
+    low, high = np.quantile(labelled, [0.01, 0.99])
+    if not abs(level - (low + high) / 2) <= _FARTHEST * (high - low) and low < high:
+        raise InputError(
+            f"the reference reaches {level:.4g} on {from_rate:.2g} of rows, and the labelled "
+            f"severity runs from {low:.4g} to {high:.4g}: are they in the same units?"
+        )
+    if law.commonest == 0.5 and law.levels(np.array([0.5]))[0] > np.quantile(sign * labelled, 0.95):
+        run.warn(
+            "reference_far_off",
+            "The reference was read as the law of one row, and puts half of all rows beyond nearly "
+            "every labelled one. If it is of yearly maxima, give their years, or per='year'.",
+        )
+    return law, from_rate
+
+
+def _fitted(
+    sample: Series, options: ReferenceOptions, per_year: float | None, generated: bool
+) -> Series | Fit:
+    """A fit, where the sample itself will not do."""
+    own, settings = rows_per_year(sample.times), FitSettings(tail=options.tail)
+    steps = own / per_year if own and per_year and options.reference is not None else 1
+    if not 1 / _SAME_STEP < steps < _SAME_STEP:
+        # Yearly peaks, say, against daily rows: only their rates a year can be compared.
+        return fit_series(sample, settings)
+    if not generated:
+        return sample
+    if own is None or options.observations_per_year or not getattr(options, "decluster", True):
+        sample = Series(sample.values[np.isfinite(sample.values)])
+        settings = FitSettings(tail=options.tail, distribution="gpd")
+    try:
+        return fit_series(sample, settings)
+    except InputError:
+        return sample  # Too short for a threshold, it still has quantiles.
+
+
+def _severities(
+    given: Any, column: str | None, targets: Encoder, severity: Callable[..., Any]
+) -> Series:
+    """A sample of the severity itself, or of whole targets from which it follows."""
+    if holds_fields(given):
+        if not isinstance(targets, FieldEncoder):
+            raise InputError("it holds fields, and the target is not a field")
+        if column is not None:
+            given = (found := variables(given))[pick_field(found, column, "reference_column")]
+        times = None
+        if hasattr(given, "coords"):
+            given, times, _ = as_fields(targets.variable_of(given))
+    else:
+        given = with_times(given).rename(columns=str)
+        by_position = given.shape[1] == len(targets.names) > 1 and given.columns[0] == "0"
+        if column is not None or not (by_position or set(targets.names) <= set(given.columns)):
+            sample = pick_column(given, column)
+            lone = len(targets.names) == 1
+            return sample._replace(values=severity(sample.values[:, None])) if lone else sample
+        times = as_series(np.zeros(len(given)), times_of(given)).times
+        given = given.to_numpy() if by_position else given
+    rows = targets.with_gaps(given)
+    if isinstance(targets, FieldEncoder):
+        rows = np.where(targets.mostly_missing(rows)[:, None], np.nan, targets.filled(rows))
+    return Series(severity(rows), times)

@@ -1,0 +1,220 @@
+"""`eta`: an ensemble of maps whose extremes follow a reference law, beside the plain map."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tailrace.bundle.encoder import Encoder
+from tailrace.bundle.fields.encoder import FieldEncoder
+from tailrace.bundle.manifest import Column
+from tailrace.data.series import Series
+from tailrace.errors import InputError
+from tailrace.evaluate.fields import levels_at, rmse
+from tailrace.tasks.eta.options import EtaOptions
+from tailrace.tasks.eta.schema import EtaDetails
+from tailrace.tasks.eta.train.downscaler import WIDTH, Downscaling
+from tailrace.tasks.eta.train.inputs import EtaData, prepare
+from tailrace.tasks.eta.train.learning import EtaProblem, fit_plain
+from tailrace.tasks.eta.train.observable import Observable
+from tailrace.tasks.eta.train.reference_law import ReferenceLaw
+from tailrace.tasks.eta.train.references import read_law
+from tailrace.tasks.eta.validation import SWEPT_SHAPES, EtaValidator, Maps
+from tailrace.training.clock import rows_per_year
+from tailrace.training.dataset import Needs
+from tailrace.training.fields import FEWEST_FIELDS, common_places
+from tailrace.training.layers.features import Features
+from tailrace.training.layers.networks import in_chunks, perceptron
+from tailrace.training.run import Run, Trained
+
+__all__ = ["NEEDS", "prepare", "train"]
+
+NEEDS = Needs(rows=FEWEST_FIELDS, categories=True, counters=False)
+
+_FEWEST_IN_POOL = 100
+_MOST_IN_POOL = 250_000
+_MOST_POOL_VALUES = 2 * 10**7
+_MOST_COMPARED = 2000
+_SHARE_PLANTED = 0.03
+_MOST_VALUES_JUDGED = 2 * 10**6
+
+
+class Tabular(nn.Module):
+    """What the networks for a table share."""
+
+    def __init__(self, columns: Sequence[Column], targets: int) -> None:
+        super().__init__()
+        self.features, self._targets = Features(columns), targets
+        self._inputs = self.features(torch.zeros(1, len(columns))).shape[1]
+
+    def network(self, width: int, run: Run) -> nn.Module:
+        sizes = [self._inputs, width, width, width, self._targets]
+        return perceptron(sizes, nn.SiLU, run, gain=1.5, bias=0.5)
+
+    def forward(self, rows: Tensor, network: nn.Module) -> Tensor:
+        return network(self.features(rows))
+
+    def second_stage(self, network: nn.Module, *_: Any) -> list[dict[str, Any]]:
+        return [{"params": network.parameters(), "lr": 3e-3}]
+
+
+class Ensemble(nn.Module):
+    def __init__(self, frame: nn.Module, members: list[nn.Module], plain: nn.Module) -> None:
+        super().__init__()
+        self.frame, self.members, self.plain = frame, nn.ModuleList(members), plain
+
+    def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        members = [self.frame(rows, member) for member in self.members]
+        return torch.stack(members, dim=1), self.frame(rows, self.plain)
+
+
+def train(data: EtaData, fit: Callable[..., nn.Module], options: EtaOptions, run: Run) -> Trained:
+    if len(data.pool) < _FEWEST_IN_POOL:
+        raise InputError(
+            f"the pool needs at least {_FEWEST_IN_POOL} rows, and has {len(data.pool)}: give more "
+            "inputs as `unlabelled`"
+        )
+    judge = EtaValidator(data.columns, data.targets, options.model_dump(), data.timed)
+    labelled = judge.severities(data.values)
+    per_year = rows_per_year(data.pool_times)
+    law, from_rate = read_law(
+        options, Series(labelled), data.targets, judge.severities, per_year, run
+    )
+    data = _unbounded(data, judge, law)
+    problem = _problem(data, judge, options, run)
+    width = options.width or (64 if data.grid is None else WIDTH)
+    fit = partial(fit, from_rate=from_rate, weight=options.weight, steps=options.steps)
+    swept = {name: law.bent(shape, from_rate) for name, shape in SWEPT_SHAPES.items()}
+    stages = iter(pairwise(np.linspace(0, 0.95, 2 * options.members + 2 * options.sweep + 1)))
+
+    def first_stage() -> nn.Module:
+        part = run.part(*next(stages), "fitting the labelled rows")
+        return fit_plain(problem, problem.frame.network(width, run), options.steps, part)
+
+    plain = first_stage()
+    most = min(_MOST_IN_POOL, _MOST_POOL_VALUES // max(len(data.columns), len(data.targets.names)))
+    numbers = np.sort(run.random.permutation(len(data.pool))[:most])
+    pool = run.tensor(data.pool[numbers])
+    learned, held = _split(problem.observe(plain, pool))
+
+    def second_stage(
+        start: nn.Module, held_to: ReferenceLaw, planted: Tensor | None = None
+    ) -> nn.Module:
+        part = run.part(*next(stages), "fitting the reference law")
+        return fit(problem, start, pool[learned], held_to.levels, run=part, planted=planted)
+
+    members = [second_stage(plain, law)]
+    for _ in range(options.members - 1):
+        planted = None if data.grid else _unexplored(problem, pool[learned], from_rate, run)
+        members.append(second_stage(first_stage(), law, planted))
+    others = {name: second_stage(plain, swept[name]) for name in swept if options.sweep}
+
+    def answers(network: nn.Module, rows: Tensor) -> np.ndarray:
+        standard = in_chunks(partial(problem.predict, network), rows, 1024)
+        return data.targets.restore(standard.cpu().numpy())
+
+    def severities(network: nn.Module, rows: Tensor = pool[held]) -> np.ndarray:
+        return problem.observable.in_units(problem.observe(network, rows))
+
+    inputs, real = problem.inputs[run.tensor(problem.rows[1])], data.values[problem.rows[1]]
+    reference = law.record(judge.sign, options.reference_name)
+    validation = judge.record(
+        Maps(answers(members[0], inputs), answers(plain, inputs), real),
+        Maps(severities(members[0]), severities(plain), None),
+        reference,
+        from_rate,
+    )
+    tables = {}
+    if others:
+        rates = np.array(validation.tables["levels"]["rate"], dtype=float)
+        tables["sweep_levels"] = {"rate": rates} | {
+            name: judge.sign * levels_at(judge.sign * severities(network), rates)
+            for name, network in others.items()
+        }
+        tables["sweep"] = {
+            "tail": [*others],
+            "shape_added": [SWEPT_SHAPES[name] for name in others],
+            "rmse": [rmse(answers(network, inputs), real) for network in others.values()],
+        }
+    if len(members) > 1:
+        worst = np.max([judge.sign * severities(member, pool) for member in members], axis=0)
+        count = min(len(pool) // 10, _MOST_VALUES_JUDGED // len(data.targets.names) // len(members))
+        chosen = np.argsort(-worst, kind="stable")[:count]
+        found = np.stack([answers(member, pool[run.tensor(chosen)]) for member in members], axis=1)
+        tables |= judge.disagreement(found, data.pool[numbers[chosen]])
+    return Trained(
+        module=Ensemble(problem.frame, members, plain),
+        examples=pool[:256],
+        inputs={"rows": ("row", "column")},
+        outputs={"members": ("row", "member", "target"), "plain": ("row", "target")},
+        validation=validation.extended({}, tables),
+        tail_parameters={},
+        settings={"tail_fraction": from_rate, "width": width},
+        details={
+            "grid": data.grid,
+            "target": data.target,
+            "targets": [] if data.target else data.targets.columns,
+            "target_grid": judge.grid,
+            "eta": EtaDetails(
+                reference=reference, farthest_labelled=judge.sign * (judge.sign * labelled).max()
+            ),
+        },
+        rows_per_run=max(16, min(1024, 2**20 // len(data.targets.names))),
+    )
+
+
+def _unbounded(data: EtaData, judge: EtaValidator, law: ReferenceLaw) -> EtaData:
+    """Without a bound that the labels showed and the reference passes, such as a gauge's limit."""
+    side, columns = "maximum" if judge.sign > 0 else "minimum", data.targets.columns
+    bounds = np.array([[getattr(column, side) for column in columns]], dtype=float)
+    reached = law.levels(np.array([min(3 / len(data.pool), law.commonest)]))[0]
+    if np.isnan(bounds).any() or judge.sign * judge.severities(bounds)[0] >= reached:
+        return data
+    columns = [column.model_copy(update={side: None}) for column in columns]
+    targets = (
+        Encoder(columns, any_gaps=True) if judge.grid is None else FieldEncoder(columns, judge.grid)
+    )
+    return replace(data, targets=targets, target=data.target and columns[0])
+
+
+def _problem(data: EtaData, judge: EtaValidator, options: EtaOptions, run: Run) -> EtaProblem:
+    held = data.folds(5, run.random) == 0
+    rows = np.flatnonzero(~held), np.flatnonzero(held)
+    inputs, targets = run.tensor(data.rows), run.tensor(data.targets.standardise(data.values))
+    frame: Tabular | Downscaling
+    if data.grid is None:
+        frame = Tabular(data.columns, targets.shape[1]).to(run.device)
+    else:
+        assert isinstance(data.targets, FieldEncoder)
+        frame = Downscaling(*common_places(data.grid, data.targets.grid), run)
+        frame.regress(inputs, targets, rows, run)
+    observable = Observable(judge.severity, data.targets.columns, judge.sign, options.absolute, run)
+    return EtaProblem(frame, inputs, targets, rows, observable)
+
+
+def _unexplored(problem: EtaProblem, pool: Tensor, from_rate: float, run: Run) -> Tensor:
+    """The rows of the pool about a random place where labels are scarce, the nearest first.
+
+    Left alone, every member would raise the highest known peak, and so agree without cause.
+    """
+    features = problem.frame.features
+    places, labelled = features(pool), features(problem.inputs[:_MOST_COMPARED])
+    candidates = places[run.tensor(run.random.integers(len(pool), size=_MOST_COMPARED))]
+    gaps = torch.cdist(candidates, labelled).amin(1).cpu().double().numpy() + 1e-6
+    chances = np.minimum(gaps, np.median(gaps)) ** 2
+    centre = candidates[run.random.choice(len(gaps), p=chances / chances.sum())]
+    nearest = (places - centre).square().sum(1).argsort(stable=True)
+    return nearest[: math.ceil(_SHARE_PLANTED * from_rate * len(pool))]
+
+
+def _split(observed: Tensor) -> tuple[Tensor, Tensor]:
+    """The pool's rows to learn from, and every fifth by rank to check on. Both have one law."""
+    order = observed.argsort(descending=True, stable=True)
+    held = torch.arange(len(order), device=order.device) % 5 == 2
+    return order[~held], order[held].sort().values

@@ -1,0 +1,148 @@
+"""An eta map's record beside the plain map's, and where the members of its ensemble disagree."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tailrace.bundle.encoder import Encoder
+from tailrace.bundle.fields.encoder import FieldEncoder
+from tailrace.bundle.fields.grid import to_maps
+from tailrace.bundle.fields.severity import Severity
+from tailrace.bundle.manifest import Column
+from tailrace.evaluate import fields as scores
+from tailrace.evaluate.validation import Validation
+from tailrace.schema import sign_of
+from tailrace.tasks.eta.schema import Reference
+
+SWEPT_SHAPES = {"lighter": -0.1, "heavier": 0.1}
+
+_CHECKED_RATES = (0.1, 0.01, 0.001)
+_THRESHOLD_RATES = (0.1, 0.03, 0.01, 0.003, 0.001)
+_PLACES_LISTED = 10
+_POINTS_DRAWN = 400
+
+
+class Maps(NamedTuple):
+    """The same rows by the eta map, by the plain map, and in truth."""
+
+    eta: np.ndarray
+    plain: np.ndarray
+    real: Any
+
+
+class EtaValidator:
+    """Everything is in the user's units and sign."""
+
+    def __init__(
+        self, inputs: Sequence[Column], targets: Encoder, settings: Mapping[str, Any], timed: bool
+    ) -> None:
+        self.grid = targets.grid if isinstance(targets, FieldEncoder) else None
+        self.severity = Severity.of(settings["severity"], targets.names, self.grid)
+        self.sign = sign_of(settings["tail"])
+        self._absolute, self._timed = settings["absolute"], timed
+        self._inputs, self._targets = inputs, targets
+
+    def severities(self, rows: np.ndarray) -> np.ndarray:
+        if isinstance(self._targets, FieldEncoder) and rows.ndim == 2:
+            rows = self._targets.filled(rows)
+        return self.severity(np.abs(rows) if self._absolute else rows)
+
+    def record(
+        self, labelled: Maps, severities: Maps, reference: Reference, from_rate: float
+    ) -> Validation:
+        """From whole rows with their truth, and from the severities of rows that may lack it."""
+        from tailrace.evaluate.calibration import count_check
+
+        turned = {name: self.sign * v for name, v in severities._asdict().items() if v is not None}
+        subjects = {"eta": "predictions", "real": "real rows"}
+        checks = [
+            count_check(
+                f"{subjects[name]} past the {1 - rate:.4g} level",
+                turned[name] > self.sign * reference_levels(reference, rate),
+                rate,
+                timed=self._timed,
+            )
+            for name in subjects
+            for rate in sorted({min(rate, from_rate) for rate in _CHECKED_RATES}, reverse=True)
+            if name in turned
+        ]
+        rates = scores.tail_rates(len(severities.eta), from_rate)
+        levels = {"rate": rates, "reference": reference_levels(reference, rates)}
+        levels |= {name: self.sign * scores.levels_at(v, rates) for name, v in turned.items()}
+        figures, tables = {}, {"levels": levels}
+        for name in ("eta", "plain"):
+            found = getattr(labelled, name)
+            figures[f"{name}_rmse"] = scores.rmse(found, labelled.real)
+            figures[f"{name}_tail_error"] = np.abs(levels[name] - levels["reference"]).mean()
+            if self.grid is not None and len(self.grid.dims) == 2:
+                maps = (to_maps(self.grid, rows) for rows in (found, labelled.real))
+                figures[f"{name}_ssim"] = scores.ssim(*maps)
+        if self.grid is not None:
+            tables |= self._of_fields(labelled)
+        return Validation.of(len(labelled.real), checks, figures, tables)
+
+    def _of_fields(self, labelled: Maps) -> dict[str, dict[str, Any]]:
+        seen = np.isfinite(labelled.real)
+        turned = {n: np.where(seen, self.sign * v, np.nan) for n, v in labelled._asdict().items()}
+        thresholds = np.unique(scores.levels_at(turned["real"][seen], np.array(_THRESHOLD_RATES)))
+        beyond = {"threshold": self.sign * thresholds}
+        for name, rows in turned.items():
+            means = [scores.conditional_mean(rows, threshold) for threshold in thresholds]
+            beyond[f"{name}_mean"] = self.sign * np.array(means)
+            beyond[f"{name}_coverage"] = [scores.weighted_coverage(rows, t) for t in thresholds]
+        worst = np.argmax(self.sign * self.severities(labelled.real))
+        return {"beyond": beyond, "example": {n: v[worst] for n, v in labelled._asdict().items()}}
+
+    def spread_by_cell(self, members: np.ndarray) -> np.ndarray:
+        """From rows by members by cells, the root mean variance between members."""
+        return np.sqrt(members.var(axis=1, ddof=1).mean(axis=0))
+
+    def disagreement(self, members: np.ndarray, inputs: np.ndarray) -> dict[str, dict[str, Any]]:
+        """Tables of where `members` differ on standardised `inputs`: everywhere, and most."""
+        if self.grid is not None:
+            spread = self.spread_by_cell(members)
+            order = np.argsort(-spread, kind="stable")[:_PLACES_LISTED]
+            cells = [self._targets.names[at] for at in order]
+            most = {"cell": cells, "spread": spread[order]}
+            return {"disagreement": {"spread": spread}, "measure_next": most}
+        spread = self.severities(members).std(axis=1, ddof=1)
+        drawn = np.arange(0, len(spread), 1 + len(spread) // _POINTS_DRAWN)
+        chosen = _far_apart(np.nan_to_num(inputs), spread)
+        return {
+            name: {"spread": spread[rows]}
+            | {
+                f"input {c.name}": _shown(c, v)
+                for c, v in zip(columns, inputs[rows].T, strict=False)
+            }
+            for name, rows, columns in (
+                ("disagreement", drawn, self._inputs[:2]),
+                ("measure_next", chosen, self._inputs),
+            )
+        }
+
+
+def reference_levels(reference: Reference, rates: Any) -> Any:
+    return np.interp(-np.log(rates), -np.log(reference.rates), reference.levels)
+
+
+def bent_levels(rates: np.ndarray, levels: np.ndarray, shape: float) -> np.ndarray:
+    """The levels at falling `rates` of a tail that starts alike, with `shape` added to its own."""
+    steps = np.diff(levels) * (rates[0] / np.sqrt(rates[1:] * rates[:-1])) ** shape
+    return levels[0] + np.append(0, np.cumsum(steps))
+
+
+def _far_apart(inputs: np.ndarray, spread: np.ndarray) -> list[int]:
+    """The rows of most spread, leaving out those that a measurement at an earlier one settles."""
+    chosen: list[int] = []
+    left = np.argsort(-spread, kind="stable")
+    while len(left) and len(chosen) < _PLACES_LISTED:
+        chosen.append(left[0])
+        left = left[np.square(inputs[left] - inputs[left[0]]).mean(axis=1) > 0.25**2]
+    return chosen
+
+
+def _shown(column: Column, standard: np.ndarray) -> list[Any]:
+    if column.kind == "category":
+        return [None if np.isnan(code) else column.categories[int(code)] for code in standard]
+    return (standard.astype(np.float64) * column.scale + column.center).tolist()

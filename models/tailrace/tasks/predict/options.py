@@ -1,0 +1,50 @@
+"""The predict task's options and its lines of the method table. It imports no torch."""
+
+from pydantic import Field
+
+from tailrace.schema import ColumnName, Number, Tail
+from tailrace.training.options import Method, NetworkOptions, TaskOptions
+
+
+class PredictOptions(TaskOptions, NetworkOptions):
+    target: ColumnName
+    """The column to predict."""
+    classify: bool = False
+    """Take the target's numbers as classes. Text, categories and two values always are."""
+    tail_fraction: Number | None = Field(None, ge=0.001, le=0.4)
+    """The share of training rows in the extrapolation region. `angular` chooses it by default."""
+
+
+class AngularOptions(PredictOptions):
+    lasso: Number | None = Field(None, gt=0, le=1)
+    """The penalty, as a share of the least that leaves no slope. By default cross-validated."""
+
+
+class RareEventOptions(PredictOptions):
+    level: Number | None = None
+    """The event is a target beyond this. By default the level that 1 row in 100 passes."""
+    tail: Tail = "upper"
+    """The side of the level on which the event lies."""
+
+
+class AutoPredictOptions(AngularOptions, RareEventOptions):
+    level: Number | None = None
+    """If given, the method is `rare-event`, and the event is a target beyond this."""
+
+
+def _line(name: str, options: type[PredictOptions]) -> Method:
+    return Method(
+        "predict",
+        name,
+        f"tailrace.tasks.predict.train.methods.{name.replace('-', '_')}:fit",
+        options,
+    )
+
+
+METHODS: tuple[Method, ...] = (
+    _line("auto", AutoPredictOptions),
+    _line("angular", AngularOptions),
+    _line("progression", PredictOptions),
+    _line("engression", PredictOptions),
+    _line("rare-event", RareEventOptions),
+)

@@ -1,0 +1,152 @@
+"""Any predictor, rehearsed without a fifth of the rows for its record and then fitted to all.
+
+A method is `fit(problem, options, run) -> Predictor`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from tailrace.bundle.encoder import category_label
+from tailrace.bundle.manifest import Column
+from tailrace.data.frames import as_frame
+from tailrace.errors import InputError
+from tailrace.tasks.predict.options import PredictOptions
+from tailrace.tasks.predict.schema import PredictDetails
+from tailrace.tasks.predict.train.contract import FOLDS, Predictor, PredictProblem
+from tailrace.tasks.predict.train.region import origin_of
+from tailrace.tasks.predict.validation import Outputs, gathered, large_errors, validate
+from tailrace.training import dataset as datasets
+from tailrace.training.dataset import Needs, TrainingTable
+from tailrace.training.layers.features import Features
+from tailrace.training.layers.networks import in_chunks
+from tailrace.training.layers.tail import standard_bounds
+from tailrace.training.run import Run, Trained
+
+NEEDS = Needs(rows=100, categories=True, counters=True, classes=True)
+MOST_CLASSES = 20
+
+_FEWEST_DISTINCT = 8
+_MOST_ROWS_JUDGED = 20_000
+_ROWS_AT_ONCE = 256
+_ROWS_PER_RUN = 1024
+_ROWS_PER_GENERATING_RUN = 16
+
+
+@dataclass(frozen=True)
+class PredictTable(TrainingTable):
+    classes: list[Any]
+    """The target's categories as the user wrote them: text, numbers or true and false."""
+
+
+def prepare(data: Any, options: PredictOptions, needs: Needs, run: Run) -> PredictTable:
+    """A target of text, of categories or of just two values is a class."""
+    frame, labels = as_frame(data).rename(columns=str), {}
+    if options.target in frame and getattr(options, "level", None) is None:
+        column = frame[options.target]
+        if column.nunique() == 2 or options.classify or column.dtype == "category":
+            labels = {category_label(label): label for label in column.dropna().unique().tolist()}
+            frame = frame.assign(**{options.target: pd.Categorical(column)})
+    dataset = datasets.prepare(frame, options, needs, run)
+    assert dataset.target is not None
+    if (count := len(dataset.target.categories)) > MOST_CLASSES:
+        raise InputError(
+            f"the target {options.target!r} has {count} classes, and the most is {MOST_CLASSES}"
+        )
+    classes = [labels.get(name, name) for name in dataset.target.categories]
+    if not all(isinstance(label, bool | int | float) and np.isfinite(label) for label in classes):
+        classes = list(dataset.target.categories)
+    target = _with_plain_bounds(dataset.target, dataset.target_values)
+    return PredictTable(**vars(replace(dataset, target=target)), classes=classes)
+
+
+def _with_plain_bounds(target: Column, values: np.ndarray) -> Column:
+    """Keeps a bound that the values crowd against. One that is only their sign may be passed."""
+    origin = origin_of(values, target)
+    bounds = zip(("minimum", "maximum"), standard_bounds(target, 1), strict=True)
+    loose = [name for name, at in bounds if at not in values and not np.isclose(origin, at)]
+    return target.model_copy(update=dict.fromkeys(loose))
+
+
+def train(
+    dataset: PredictTable,
+    fit: Callable[[PredictProblem, Any, Run], Predictor],
+    options: PredictOptions,
+    run: Run,
+) -> Trained:
+    features = Features(dataset.columns).to(run.device)
+    problem = _problem(dataset, features, run)
+    final = fit(problem, options, run.part(0, 0.7, "fitting"))
+    held = problem.folds == 0
+    quiet = replace(run.part(0.7, 0.98, "judging held-out rows"), notices=[])
+    again = final.again or (lambda rows, part: fit(rows, options, part))
+    rehearsal = again(problem.only(~held), quiet)
+
+    judged = problem.only(np.flatnonzero(held)[-_MOST_ROWS_JUDGED:])
+    outputs = outputs_of(rehearsal, judged, run)
+    stated = _details(rehearsal, problem, dataset)
+    details = _details(final, problem, dataset)
+    if details.kind == "value":
+        # Limits from the fitted rows let overfitting fail; new data then meet the honest ones.
+        seen = problem.only(run.random.permutation(np.flatnonzero(~held))[:_MOST_ROWS_JUDGED])
+        limits = large_errors(outputs_of(rehearsal, seen, run), seen.values)
+        stated = stated.model_copy(update={"large_errors": limits})
+        limits = np.maximum(limits, large_errors(outputs, judged.values)).tolist()
+        details = details.model_copy(update={"large_errors": limits})
+    validation = validate(outputs, judged.values, stated, problem.target, dataset.timed)
+    return Trained(
+        module=nn.Sequential(features, final.module),
+        examples=run.tensor(dataset.rows[dataset.examples(run.random)]),
+        inputs={"rows": ("row", "column")},
+        outputs=_axes(final, problem),
+        validation=validation.extended({}, final.tables),
+        tail_parameters={},
+        settings=final.settings,
+        details={"predict": details},
+        rows_per_run=_ROWS_PER_GENERATING_RUN if final.generates else _ROWS_PER_RUN,
+    )
+
+
+def outputs_of(predictor: Predictor, problem: PredictProblem, run: Run) -> Outputs:
+    names, chunks = _axes(predictor, problem), run.tensor(problem.inputs).split(_ROWS_AT_ONCE)
+    with torch.no_grad():
+        return gathered(
+            {name: part.cpu().numpy() for name, part in zip(names, parts, strict=True)}
+            for parts in map(predictor.module, chunks)
+        )
+
+
+def _axes(predictor: Predictor, problem: PredictProblem) -> dict[str, tuple[str, ...]]:
+    axes: dict[str, tuple[str, ...]] = {"prediction": ("row",)}
+    if predictor.event or problem.classes:
+        axes = {"probability": ("row",) if predictor.event else ("row", "class")}
+    axes["extrapolating"] = ("row",)
+    return axes | ({"draws": ("row", "draw")} if predictor.generates else {})
+
+
+def _problem(dataset: TrainingTable, features: Features, run: Run) -> PredictProblem:
+    assert dataset.target is not None
+    inputs = in_chunks(features, run.tensor(dataset.rows)).cpu().numpy()
+    measured = {
+        at: dataset.columns[place]
+        for at, place in enumerate(features.numbers.tolist())
+        if len(np.unique(inputs[:, at])) >= _FEWEST_DISTINCT
+    }
+    folds = dataset.folds(FOLDS, run.random)
+    return PredictProblem(inputs, dataset.target_values, folds, measured, dataset.target)
+
+
+def _details(
+    predictor: Predictor, problem: PredictProblem, dataset: PredictTable
+) -> PredictDetails:
+    if predictor.event:
+        return PredictDetails(kind="event", classes=dataset.classes, event=predictor.event)
+    if problem.classes:
+        commonest = np.bincount(problem.values.astype(int)).argmax()
+        return PredictDetails(kind="class", classes=dataset.classes, baseline=float(commonest))
+    return PredictDetails(baseline=float(np.median(problem.values)))

@@ -1,0 +1,164 @@
+"""A predict model's record on rows that it was not fitted to."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tailrace.bundle.encoder import Encoder
+from tailrace.bundle.manifest import Column
+from tailrace.bundle.pieces import joined
+from tailrace.evaluate.calibration import count_check
+from tailrace.evaluate.validation import Check, Validation
+from tailrace.tasks.predict.schema import PredictDetails
+
+Outputs = Mapping[str, np.ndarray]
+
+_LARGE_ERROR_RATE = 0.05
+_FEWEST_FOR_LIMIT = 20
+_GROUPS = 12
+# Below this a stated chance of error is not taken at its word.
+_LEAST_RATE = 0.002
+
+
+def happened(values: np.ndarray, level: float | None, tail: str, target: Column) -> np.ndarray:
+    """Whether each standardised target is the event."""
+    if level is None:
+        return values == (tail == "upper")
+    edge = Encoder([target]).standardise(np.array([[level]]))[0, 0]
+    return values > edge if tail == "upper" else values < edge
+
+
+def gathered(pieces: Iterable[Outputs]) -> Outputs:
+    """A graph's outputs for several batches as one, with the 90% `range` in place of the draws."""
+    kept = []
+    for piece in map(dict, pieces):
+        if "draws" in piece:
+            piece["range"] = np.quantile(piece.pop("draws"), [0.05, 0.95], axis=1).T
+        kept.append(piece)
+    return joined(kept)
+
+
+def large_errors(outputs: Outputs, values: np.ndarray) -> list[float]:
+    """The error that 1 row in 20 exceeds, in the bulk and when extrapolating."""
+    errors = np.abs(outputs["prediction"] - values)
+    parts = [errors[part] for part in _regions(outputs).values()]
+    return [
+        float(np.quantile(part, 1 - _LARGE_ERROR_RATE, method="higher"))
+        if len(part) >= _FEWEST_FOR_LIMIT
+        else float(errors.max())
+        for part in parts
+    ]
+
+
+def validate(
+    outputs: Outputs, values: np.ndarray, details: PredictDetails, target: Column, timed: bool
+) -> Validation:
+    judging = {"value": _of_values, "class": _of_classes, "event": _of_events}[details.kind]
+    return judging(outputs, values, details, target, timed)
+
+
+def _regions(outputs: Outputs) -> dict[str, np.ndarray]:
+    far = outputs["extrapolating"] > 0
+    return {"in the bulk": ~far, "when extrapolating": far}
+
+
+def _of_values(
+    outputs: Outputs, values: np.ndarray, details: PredictDetails, target: Column, timed: bool
+) -> Validation:
+    predicted, regions = outputs["prediction"].astype(np.float64), _regions(outputs)
+    errors, plain = np.abs(predicted - values), np.abs(details.baseline - values)
+    checks = [
+        _at_most(f"large errors {name}", errors[part] > limit, _LARGE_ERROR_RATE, timed)
+        for (name, part), limit in zip(regions.items(), details.large_errors, strict=True)
+    ]
+    far = regions["when extrapolating"]
+    worse = errors[far] > 2 * plain[far] + np.sum(plain[far]) / max(far.sum(), 1)
+    checks.append(_at_most("extrapolations far worse than the median", worse, 0.1, timed))
+    if "range" in outputs:
+        # A whole number is passed only by what does not round to it.
+        slack = target.integer * 0.5 / target.scale
+        low, high = outputs["range"].T
+        outside = (values < low - slack) | (values > high + slack)
+        checks.append(_at_most("targets outside the 90% range", outside, 0.1, timed))
+    means = _group_means(predicted, values) * target.scale + target.center
+    tables = {
+        "errors": _by_region(regions, errors * target.scale, plain * target.scale),
+        "agreement": {"predicted": means[0], "observed": means[1]},
+    }
+    return Validation.of(len(values), checks, {"mean_error": errors.mean() * target.scale}, tables)
+
+
+def _of_classes(
+    outputs: Outputs, values: np.ndarray, details: PredictDetails, target: Column, timed: bool
+) -> Validation:
+    chances, regions = outputs["probability"].astype(np.float64), _regions(outputs)
+    sure, wrong = chances.max(axis=1), chances.argmax(axis=1) != values
+    checks = [
+        _at_most(f"wrong classes {name}", wrong[part], 1 - sure[part].mean(), timed)
+        for name, part in regions.items()
+        if part.any()
+    ]
+    means = _group_means(sure, ~wrong)
+    tables = {
+        "errors": _by_region(regions, wrong, values != details.baseline),
+        "agreement": {"predicted": means[0], "observed": means[1]},
+    }
+    return Validation.of(len(values), checks, {"accuracy": 1 - wrong.mean()}, tables)
+
+
+def _of_events(
+    outputs: Outputs, values: np.ndarray, details: PredictDetails, target: Column, timed: bool
+) -> Validation:
+    chance, event = outputs["probability"].astype(np.float64), details.event
+    assert event is not None
+    events, alarms = happened(values, event.level, event.tail, target), chance >= event.alarm_from
+    checks = [
+        _at_most(name, (events != alarms)[part], stated[part].mean(), timed)
+        for name, part, stated in (
+            ("misses", ~alarms, chance),
+            ("false alarms", alarms, 1 - chance),
+        )
+        if part.any()
+    ]
+    figures = {
+        "risk": event_risk(events, alarms),
+        "hits": (events & alarms).sum(),
+        "misses": (events & ~alarms).sum(),
+        "false_alarms": (~events & alarms).sum(),
+    }
+    means = _group_means(chance, events)
+    agreement = {"predicted": means[0], "observed": means[1]}
+    return Validation.of(len(values), checks, figures, {"agreement": agreement})
+
+
+def _at_most(name: str, flags: np.ndarray, rate: float, timed: bool) -> Check:
+    return count_check(name, flags, max(float(rate), _LEAST_RATE), timed=timed, may_be_low=True)
+
+
+def _by_region(
+    regions: dict[str, np.ndarray], losses: np.ndarray, plain: np.ndarray
+) -> dict[str, list[Any]]:
+    held = {name: part for name, part in regions.items() if part.any()}
+    return {
+        "region": list(held),
+        "rows": [part.sum() for part in held.values()],
+        "model": [losses[part].mean() for part in held.values()],
+        "baseline": [plain[part].mean() for part in held.values()],
+    }
+
+
+def _group_means(predicted: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """Both, averaged over groups of like predictions. The outer groups are the smallest."""
+    shares = (1 - np.cos(np.linspace(0, np.pi, _GROUPS + 1)[1:-1])) / 2
+    groups = np.split(np.argsort(predicted), (shares * len(predicted)).astype(int))
+    return np.transpose([(predicted[g].mean(), observed[g].mean()) for g in groups if len(g)])
+
+
+def event_risk(events: np.ndarray, alarms: np.ndarray) -> float:
+    """Misses and false alarms as a share of the rows with an event or an alarm.
+
+    Legrand, Naveau and Oesting (2025). Never raising the alarm scores 1, however rare the event.
+    """
+    either = int((events | alarms).sum())
+    return int((events != alarms).sum()) / either if either else np.nan

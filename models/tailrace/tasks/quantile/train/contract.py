@@ -1,0 +1,111 @@
+"""What a method is given and gives back, and the choice of the threshold beyond which it works."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import nn
+
+from tailrace.tasks.quantile.options import QuantileOptions
+from tailrace.tasks.quantile.train.inputs import Wording
+from tailrace.tasks.quantile.train.learners.contract import (
+    LearnerProblem,
+    constant_module,
+    held_out,
+)
+from tailrace.tasks.quantile.train.learners.likelihoods import Gpd
+from tailrace.tasks.quantile.train.learners.recurrent import Steps
+from tailrace.tasks.quantile.train.learners.splines import fit_additive
+from tailrace.training.layers.tail import fit_above
+from tailrace.training.run import Run
+
+# In log likelihood, by how much held-out rows must prefer another threshold to the usual one.
+_MARGIN = 4.5
+
+
+@dataclass(frozen=True)
+class OutOfFoldRows:
+    """All training rows, each seen from a body that was fitted without it."""
+
+    inputs: np.ndarray
+    """The front's inputs, then the threshold and the log spread, standardised."""
+    values: np.ndarray
+    knots: np.ndarray
+    middle: int
+    """Which knot is the median."""
+    last: int
+    """Which knot is the threshold."""
+    folds: np.ndarray
+    zero: float
+    """Where the target's own zero lies among `values`."""
+    steps: Steps | None
+    wordings: list[Wording]
+
+    def spread(self, knot: int | None = None) -> np.ndarray:
+        """From the median to the threshold, or to another knot: the unit of excesses."""
+        distance = self.knots[:, self.last if knot is None else knot] - self.knots[:, self.middle]
+        return np.maximum(np.abs(distance), 1e-12)
+
+    def sizes(self, knot: int | None = None) -> np.ndarray:
+        """How many spreads each value lies beyond the knot, away from the median."""
+        knot = self.last if knot is None else knot
+        return np.sign(knot - self.middle) * (self.values - self.knots[:, knot]) / self.spread(knot)
+
+    def excesses(self, knot: int | None = None) -> tuple[LearnerProblem, Gpd] | None:
+        """The rows beyond the knot and their constant GPD, or None if they cannot carry one."""
+        sizes = self.sizes(knot)
+        if (constant := fit_above(sizes)) is None:
+            return None
+        gpd = Gpd(constant.scale, max(constant.shape, -0.95))
+        return LearnerProblem(self.inputs, sizes, self.folds, gpd).among(sizes > 0), gpd
+
+
+class Excesses(NamedTuple):
+    """What a method fits."""
+
+    problem: LearnerProblem
+    gpd: Gpd
+    tail: OutOfFoldRows
+
+
+@dataclass(frozen=True)
+class Head:
+    """A method's result: a sum of learners' modules, whose outputs `Excesses.gpd` reads."""
+
+    modules: list[nn.Sequential]
+    credit: float = 0.0
+    """In log likelihood, what speaks for the method beside the excesses themselves."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    figures: dict[str, float] = field(default_factory=dict)
+    tables: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+def fit_constant(excesses: Excesses, options: QuantileOptions, run: Run) -> Head:
+    """One GPD for all scaled excesses. On a volatility, that is McNeil and Frey (2000)."""
+    problem = excesses.problem
+    return Head([constant_module(problem.intercepts(), problem.inputs.shape[1], run)])
+
+
+def choose_threshold(tail: OutOfFoldRows, choices: list[int], most_rows: int, run: Run) -> int:
+    """The knot whose GPD best predicts held-out rows beyond the highest of them.
+
+    `tail.last` is the usual one. Short samples cannot show the bias of a low threshold, so another
+    has to win by a margin.
+    """
+    top, scores = max(choices), {}
+    far = tail.values > tail.knots[:, top]
+    excess = (tail.values - tail.knots[:, top])[far]
+    for knot in choices:
+        if (found := tail.excesses(knot)) is None:
+            continue
+        problem, gpd = found
+        # A constant GPD would take the differences between rows for a heavier tail.
+        module = fit_additive(problem.at_most(most_rows, run), run.part(0, 0))
+        scale, shape = gpd.parameters(held_out(module, tail.inputs[far], tail.folds[far], run))
+        scale = scale * tail.spread(knot)[far]
+        climbed = (tail.knots[:, top] - tail.knots[:, knot])[far]
+        # Threshold stability: the same GPD, as seen from the highest knot.
+        higher = np.maximum(scale + shape * climbed, scale / 20) / tail.spread(top)[far]
+        losses = gpd.losses(gpd.outputs_for(np.log(higher), shape), excess / tail.spread(top)[far])
+        scores[knot] = losses.sum() + _MARGIN * abs(knot - tail.last) ** 0.5
+    return min(scores, key=scores.__getitem__, default=tail.last)

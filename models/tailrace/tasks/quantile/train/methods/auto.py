@@ -1,0 +1,109 @@
+"""`auto`: the blend of the other methods whose GPD best predicts held-out excesses."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+
+from tailrace.tasks.quantile.options import ErfOptions, GbexOptions, LinearOptions, QuantileOptions
+from tailrace.tasks.quantile.train.contract import Excesses, Head, fit_constant
+from tailrace.tasks.quantile.train.learners.contract import FOLDS, held_out, predict, then
+from tailrace.tasks.quantile.train.methods import additive, eqrn, erf, gbex, student, weissman
+from tailrace.training.run import Run
+
+FitHead = Callable[[Excesses, Any, Run], Head]
+
+# Each method with its options and the least effort at which it is tried.
+_CANDIDATES: dict[str, tuple[FitHead, type[QuantileOptions], float]] = {
+    "constant": (fit_constant, QuantileOptions, 0),
+    "student": (student.fit, QuantileOptions, 0),
+    "linear": (additive.fit_linear, LinearOptions, 0),
+    "gam": (additive.fit_gam, QuantileOptions, 0),
+    "weissman": (weissman.fit, QuantileOptions, 0.5),
+    "gbex": (gbex.fit, GbexOptions, 0.5),
+    "eqrn": (eqrn.fit, QuantileOptions, 0.5),
+    "erf": (erf.fit, ErfOptions, 1),
+    "eqrn-recurrent": (eqrn.fit_recurrent, QuantileOptions, 2),
+}
+# These also learn what the columns do from a lower threshold, where there are more excesses.
+_ALSO_LOWER = ("gam", "gbex", "eqrn")
+_KNOTS_LOWER = 2
+# In log likelihood, what it costs to put all weight on one candidate rather than to spread it.
+_CONCENTRATION = 6.0
+_WORST_LOSS = 1.0
+_LEAST_WEIGHT = 0.08
+
+
+def fit(excesses: Excesses, options: QuantileOptions, run: Run) -> Head:
+    return blend(excesses, fit_candidates(excesses, options, run), run)
+
+
+def fit_candidates(excesses: Excesses, options: QuantileOptions, run: Run) -> dict[str, Head]:
+    tail = excesses.tail
+    jobs = [
+        (name, name, excesses)
+        for name, (*_, effort) in _CANDIDATES.items()
+        if effort <= options.effort and (tail.steps or name != "eqrn-recurrent")
+    ]
+    if options.effort >= 1 and (lower := tail.excesses(tail.last - _KNOTS_LOWER)):
+        wider = Excesses(lower[0].at_most(options.most_rows, run), lower[1], tail)
+        jobs += [(f"{name}, lower threshold", name, wider) for name in _ALSO_LOWER]
+    heads = {}
+    for at, (label, name, given) in enumerate(jobs):
+        method, schema, _ = _CANDIDATES[name]
+        part = run.part(at / len(jobs), (at + 1) / len(jobs), f"fitting the tail: {label}")
+        head = method(given, schema(**options.model_dump()), part)
+        heads[label] = head if given is excesses else _recentred(head, excesses, run)
+    return heads
+
+
+def _recentred(head: Head, excesses: Excesses, run: Run) -> Head:
+    (module,), problem = head.modules, excesses.problem
+    outputs = predict(module, problem.inputs, run)
+    mean = outputs.mean(axis=0)
+    return Head(
+        [then(module, np.eye(2 * FOLDS), (problem.intercepts(outputs - mean) - mean).ravel())]
+    )
+
+
+def blend(excesses: Excesses, heads: dict[str, Head], run: Run) -> Head:
+    problem = excesses.problem
+    likelihood, values = problem.likelihood, problem.values
+    modules = [module for head in heads.values() for module in head.modules]
+    outputs = np.array([held_out(m, problem.inputs, problem.folds, run) for m in modules], float)
+    losses = likelihood.losses(outputs, values).sum(axis=1)
+    credits = np.array([head.credit for head in heads.values()])
+
+    def weigh(among: np.ndarray) -> np.ndarray:
+        def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            mixed = np.tensordot(weights, outputs[among], 1)
+            loss = likelihood.losses(mixed, values).sum() + _CONCENTRATION * weights @ weights
+            slope = np.tensordot(outputs[among], likelihood.slopes(mixed, values)[0], 2)
+            credit = np.minimum(credits[among], 0)
+            return loss - credit @ weights, slope + 2 * _CONCENTRATION * weights - credit
+
+        start, whole = (
+            np.full(len(among), 1 / len(among)),
+            {"type": "eq", "fun": lambda w: w.sum() - 1},
+        )
+        settings = {"jac": True, "bounds": [(0, 1)] * len(among), "constraints": whole, "tol": 1e-3}
+        found = minimize(objective, start, method="SLSQP", **settings).x
+        best = min([found, *np.eye(len(among))], key=lambda weights: objective(weights)[0])
+        return np.bincount(among, best, len(modules))
+
+    if credits[best := int(np.argmin(losses - credits))] > 0:
+        # Excesses cannot tell its far tail from the others', so a blend would only dilute it.
+        weights = np.eye(len(modules))[best]
+    else:
+        # A poor candidate could only serve to cancel the noise of another.
+        weights = weigh(np.flatnonzero(losses - credits < losses[0] + _WORST_LOSS))
+        # Each member costs time in every answer, so the slight ones go.
+        weights = weigh(np.flatnonzero(weights >= min(_LEAST_WEIGHT, weights.max())))
+    weights = np.where(weights > 0.01, weights, 0) / weights[weights > 0.01].sum()
+    return Head(
+        [then(m, w * np.eye(2 * FOLDS)) for m, w in zip(modules, weights, strict=True) if w],
+        tables={
+            "candidates": {"method": list(heads), "gain": losses[0] - losses, "weight": weights}
+        },
+    )

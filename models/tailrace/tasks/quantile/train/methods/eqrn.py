@@ -1,0 +1,63 @@
+"""`eqrn` and `eqrn-recurrent`: a network gives scale and shape (Pasche and Engelke, 2024).
+
+It works in an orthogonal pair of parameters, and starts from the constant fit.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailrace.tasks.quantile.options import QuantileOptions
+from tailrace.tasks.quantile.train.contract import Excesses, Head
+from tailrace.tasks.quantile.train.learners.contract import FOLDS, LearnerProblem, then
+from tailrace.tasks.quantile.train.learners.recurrent import FoldRecurrent
+from tailrace.training.layers.networks import FoldNetworks, optimise
+from tailrace.training.run import Run
+
+_PENALTY = 0.5
+# The shape is much harder to learn than the scale, so its output counts for less.
+_OUTPUT_UNITS = np.array([1, 0.3])
+
+
+def fit(excesses: Excesses, options: QuantileOptions, run: Run) -> Head:
+    problem, width = excesses.problem, max(2, options.width // 2)
+    return _train(
+        FoldNetworks(FOLDS, problem.inputs.shape[1], width, 2, run), problem, options, run
+    )
+
+
+def fit_recurrent(excesses: Excesses, options: QuantileOptions, run: Run) -> Head:
+    problem, width, steps = excesses.problem, max(2, options.width // 2), excesses.tail.steps
+    assert steps is not None
+    networks = FoldRecurrent(FOLDS, problem.inputs.shape[1], width, 2, steps, run)
+    return _train(networks, problem, options, run)
+
+
+def _train(
+    networks: FoldNetworks, problem: LearnerProblem, options: QuantileOptions, run: Run
+) -> Head:
+    inputs, folds, start = (
+        run.tensor(problem.inputs),
+        run.tensor(problem.folds),
+        problem.intercepts(),
+    )
+    penalty, likelihood = _PENALTY / math.sqrt(len(inputs)), problem.likelihood
+
+    def loss(networks: FoldNetworks, batch: Tensor) -> Tensor:
+        """A stand-in that has the likelihood's gradient."""
+        raw = networks(inputs[batch])
+        outputs = raw.detach().cpu().numpy() * _OUTPUT_UNITS + start[:, None]
+        gradient = likelihood.slopes(outputs, problem.values[batch.cpu().numpy()])[0]
+        losses = (raw * run.tensor(gradient * _OUTPUT_UNITS)).sum(dim=2)
+        return networks.trained_mean(losses, folds[batch]) + penalty * networks.penalty()
+
+    def held_out_loss(networks: FoldNetworks, batch: Tensor) -> Tensor:
+        raw, rows = networks.held_out(inputs[batch], folds[batch]), batch.cpu().numpy()
+        outputs = raw.cpu().numpy() * _OUTPUT_UNITS + start[problem.folds[rows]]
+        return torch.tensor(likelihood.losses(outputs, problem.values[rows]).mean())
+
+    every = np.arange(len(inputs))
+    best = optimise(networks, loss, held_out_loss, (every, every), options.most_steps, run, 5e-3)
+    return Head([then(best.side_by_side(), np.diag(np.tile(_OUTPUT_UNITS, FOLDS)), start.ravel())])

@@ -1,0 +1,83 @@
+"""`weissman`: a kernel-weighted Hill estimate of a heavy tail (Daouia and others, 2011).
+
+Weissman's (1978) quantile, u (rate / p)^shape, is a GPD's whose scale is shape times u. Here u is
+measured from the target's zero or, where that is impossible or fits worse, from its median.
+"""
+
+from itertools import product
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tailrace.tasks.quantile.options import QuantileOptions
+from tailrace.tasks.quantile.train.contract import Excesses, Head
+from tailrace.tasks.quantile.train.learners.contract import FOLDS, layer, predict
+from tailrace.training.run import Run
+
+_CENTRES = 32
+_BANDWIDTHS = (2.0, 1.0, 0.5)
+_MOST_COLUMNS = 3
+# Each local estimate leans on the overall one as if on this many excesses.
+_PRIOR_ROWS = 5.0
+# The method assumes a heavy tail, so `auto` takes it for a lighter one only on strong evidence.
+_HEAVY, _DISCREDIT = 0.25, -10.0
+
+
+class LocalHill(nn.Module):
+    """Inputs to each fold's shape, its log, and the log of the threshold's height in spreads."""
+
+    def __init__(self, kernel: nn.Linear, sums: nn.Linear, frame: nn.Linear, least: float) -> None:
+        super().__init__()
+        self.kernel, self.sums, self.frame, self.least = kernel, sums, frame, least
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        logs, counts = self.sums(self.kernel(inputs).softmax(dim=1)).split(FOLDS, dim=1)
+        height, log_spread = self.frame(inputs).split(1, dim=1)
+        shape = logs / counts
+        return torch.cat([shape, shape.log(), height.clamp(min=self.least).log() - log_spread], 1)
+
+
+def fit(excesses: Excesses, options: QuantileOptions, run: Run) -> Head:
+    problem, tail = excesses.problem, excesses.tail
+    heights = tail.knots[:, tail.last] - tail.zero
+    origins = ["median", "zero"] if heights.min() > 0 else ["median"]
+    heads = [_fit(excesses, *choice, run) for choice in product(origins, _BANDWIDTHS)]
+    outputs = (predict(head.modules[0], problem.inputs, run) for head in heads)
+    return heads[int(np.argmin([*map(problem.held_out_loss, outputs)]))]
+
+
+def _fit(excesses: Excesses, origin: str, bandwidth: float, run: Run) -> Head:
+    problem, gpd, tail = excesses
+    inputs, width = problem.inputs.astype(np.float64), problem.inputs.shape[1]
+    frame, least = np.zeros((width + 1, 2)), 1.0
+    if origin == "zero":
+        # The last two inputs are these, standardised.
+        known = np.column_stack([tail.knots[:, tail.last] - tail.zero, np.log(tail.spread())])
+        terms = np.column_stack([tail.inputs[:, -2:], np.ones(len(known))]).astype(np.float64)
+        frame[-3:], least = np.linalg.lstsq(terms, known)[0], float(known[:, 0].min())
+    height, log_spread = (inputs @ frame[:-1] + frame[-1]).T
+    logs = np.log1p(problem.values * np.exp(log_spread) / np.maximum(height, least))
+
+    centred = (inputs - inputs.mean(axis=0)) / (inputs.std(axis=0) + 1e-6)
+    evidence = np.abs(logs @ centred) / (logs.std() * len(logs) ** 0.5 + 1e-30)
+    kept = np.argsort(-evidence, kind="stable")[:_MOST_COLUMNS]
+    # A column counts only if mere noise, in the best of so many, would hardly look as telling.
+    telling = evidence[kept] ** 2 > 6 + 2 * np.log(width)
+    scaling = np.eye(width)[:, kept] * telling / (bandwidth * (inputs.std(axis=0)[kept] + 1e-6))
+    centres = (inputs @ scaling)[run.random.permutation(len(inputs))[:_CENTRES]]
+    kernel = layer(scaling @ centres.T, -(centres**2).sum(axis=1) / 2, run)
+    nearness = kernel(run.tensor(inputs)).softmax(dim=1).cpu().numpy().T
+    seen = (problem.folds[:, None] != np.arange(FOLDS)).astype(float)
+    overall = (logs @ seen + 1e-9) / (seen.sum(axis=0) + 1e-9)
+    sums = nearness @ np.hstack([seen * logs[:, None], seen])
+    prior = _PRIOR_ROWS * np.append(overall, np.ones(FOLDS)) * len(centres) ** -0.5
+
+    to_parameters = np.zeros((2 * FOLDS + 1, FOLDS, 2))
+    to_parameters[:FOLDS, :, 1] = to_parameters[FOLDS:-1, :, 0] = np.eye(FOLDS)
+    to_parameters[-1, :, 0] = 1
+    to_outputs = (to_parameters @ np.linalg.inv(gpd.mixing)).reshape(-1, 2 * FOLDS)
+    offset = np.tile(gpd.outputs_for(np.array(0.0), np.array(0.0)), FOLDS)
+    hill = LocalHill(kernel, layer(sums, prior, run), layer(frame[:-1], frame[-1], run), least)
+    module = nn.Sequential(hill, layer(to_outputs, offset, run))
+    return Head([module], 0.0 if gpd.shape > _HEAVY else _DISCREDIT, settings={"origin": origin})

@@ -1,0 +1,152 @@
+"""A body of quantile knots, fitted out of fold, and a method's GPD beyond the last knot.
+
+A method is `fit(excesses, options, run) -> Head`. It always sees an upper tail: for
+`tail="lower"` the target is mirrored here, and mirrored back in the graph.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, logit
+
+from tailrace.bundle.manifest import Column
+from tailrace.errors import InputError
+from tailrace.schema import sign_of
+from tailrace.tasks.quantile.options import QuantileOptions
+from tailrace.tasks.quantile.train.assembly import Base, assemble
+from tailrace.tasks.quantile.train.body import fit_body
+from tailrace.tasks.quantile.train.contract import Excesses, Head, OutOfFoldRows, choose_threshold
+from tailrace.tasks.quantile.train.graph import BodyFeatures
+from tailrace.tasks.quantile.train.inputs import fit_front
+from tailrace.tasks.quantile.train.learners.contract import FOLDS
+from tailrace.tasks.quantile.train.reduction import fit_directions
+from tailrace.tasks.quantile.train.series import as_examples
+from tailrace.training.dataset import Needs, TrainingTable
+from tailrace.training.dataset import prepare as prepare
+from tailrace.training.layers.tail import FEWEST_EXCESSES, fit_tail, standard_bounds
+from tailrace.training.run import Run, Trained
+
+NEEDS = Needs(rows=100, categories=True, counters=True)
+
+_KNOTS_A_SIDE = 5
+_HIGHER_KNOTS = 2
+_FEWEST_BEYOND_HIGHER = 100
+_WILD_RATIO = 100
+
+
+def train(
+    dataset: TrainingTable,
+    fit: Callable[[Excesses, Any, Run], Head],
+    options: QuantileOptions,
+    run: Run,
+) -> Trained:
+    base = fit_base(dataset, options, run.part(0, 0.55, "fitting the body"))
+    head = fit(base.excesses, options, run.part(0.55, 0.95, "fitting the tail"))
+    return assemble(base, head, options, run.part(0.95, 1, "judging held-out rows"))
+
+
+def fit_base(given: TrainingTable, options: QuantileOptions, run: Run) -> Base:
+    dataset, windows, folds = (
+        as_examples(given, options, NEEDS.rows)
+        if options.horizon
+        else (given, None, given.folds(FOLDS, run.random))
+    )
+    if options.window and not options.horizon:
+        raise InputError("window belongs to a forecast: give a horizon too, such as 1")
+    if options.components and not options.reduce:
+        raise InputError("components belongs to a reduction: give reduce too, such as tirex")
+    column, sign = dataset.target, sign_of(options.tail)
+    assert column is not None
+    values = sign * dataset.target_values.astype(np.float64)
+    floor, ceiling = standard_bounds(column, sign)
+    usual = min(0.2, max(0.02, 6 / math.sqrt(len(values))))
+    # The threshold has to clear a pile of values on the far bound, such as dry days in rainfall.
+    fraction = options.tail_fraction or min(usual, float(np.mean(values > floor)) / 2)
+    if fraction * len(values) < FEWEST_EXCESSES or np.mean(values >= ceiling) > fraction / 2:
+        raise _no_tail(column, options)
+    values = _spread_ties(values, column, floor, run)
+    if fit_tail(np.sort(values), fraction) is None:
+        raise _no_tail(column, options)
+    probabilities = _knot_probabilities(
+        usual, fraction, 0 if options.tail_fraction else len(values)
+    )
+
+    part = run.part(0, 0.1)
+    front, seen = fit_front(dataset.columns, windows, dataset.rows, values, options.TREND, part)
+    residuals = (values - seen.line) / seen.unit
+    if options.reduce:
+        directions, places = fit_directions(seen.inputs, residuals, folds, options)
+        seen = seen._replace(inputs=front.reduce(directions, places, run))
+    part = run.part(0.1, 1)
+    body = fit_body(seen.inputs, residuals, folds, probabilities, front.steps, options, part)
+    tail = OutOfFoldRows(
+        inputs=seen.inputs,
+        values=values,
+        knots=seen.line[:, None] + seen.unit[:, None] * body.knots.astype(np.float64),
+        middle=_KNOTS_A_SIDE,
+        last=2 * _KNOTS_A_SIDE,
+        folds=folds,
+        zero=-sign * column.center / column.scale,
+        steps=front.steps,
+        wordings=front.wordings(),
+    )
+    if len(probabilities) > tail.last + 1:
+        choices, part = [*range(tail.last, len(probabilities))], run.part(1, 1)
+        tail = replace(tail, last=choose_threshold(tail, choices, options.most_rows, part))
+    both = np.column_stack([tail.knots[:, tail.last], np.log(tail.spread())])
+    summary = BodyFeatures.of(both)
+    tail = replace(tail, inputs=np.hstack([seen.inputs, summary.inputs(both)]))
+    if (found := tail.excesses()) is None:
+        raise _no_tail(column, options)
+    _warn_of_doubts(found[0].values, column, run)
+    excesses = Excesses(found[0].at_most(options.most_rows, run), found[1], tail)
+    return Base(given, dataset, windows, sign, front, body, summary, excesses)
+
+
+def _knot_probabilities(usual: float, fraction: float, rows: int) -> np.ndarray:
+    """Even steps of the logit on each side. Given `rows`, they go on to higher thresholds."""
+    steps = np.arange(1, _KNOTS_A_SIDE + _HIGHER_KNOTS + 1) / _KNOTS_A_SIDE
+    lower, upper = expit(logit(usual / 2) * steps), expit(logit(1 - fraction) * steps)
+    upper = upper[(steps <= 1) | ((1 - upper) * rows >= _FEWEST_BEYOND_HIGHER)]
+    return np.concatenate([lower[:_KNOTS_A_SIDE][::-1], [0.5], upper])
+
+
+def _warn_of_doubts(excesses: np.ndarray, column: Column, run: Run) -> None:
+    if len(excesses) < 5 * FEWEST_EXCESSES:
+        message = f"The tail rests on {len(excesses)} rows, so far quantiles are rough."
+        run.warn("few_exceedances", message)
+    second, largest = np.sort(excesses)[-2:]
+    if largest > _WILD_RATIO * second:
+        run.warn(
+            "wild_value",
+            f"One value of {column.name!r} lies {largest / second:.2g} times as far out as any "
+            "other, and makes the tail heavier. If it is an error, remove it and train again.",
+        )
+
+
+def _spread_ties(values: np.ndarray, column: Column, floor: float, run: Run) -> np.ndarray:
+    """A continuous target that the bundle's rounding and clipping turn back into this one.
+
+    Knots would cling to tied values, and the chance of passing such a value could not be read.
+    """
+    if column.integer:
+        return values + run.random.uniform(-0.5, 0.5, len(values)) / column.scale
+    piled = values <= floor
+    if not piled.any():
+        return values
+    # Below the bound, carry on with the slope that the quantiles have just above it.
+    edge = logit(piled.mean())
+    slope = 2 * (np.quantile(values, expit(edge + 0.5)) - floor)
+    depths = edge - logit(piled.mean() * (1 - run.random.random(len(values))))
+    return np.where(piled, floor - slope * depths, values)
+
+
+def _no_tail(column: Column, options: QuantileOptions) -> InputError:
+    return InputError(
+        f"column {column.name!r} has no {options.tail} tail to fit: that takes at least "
+        f"{FEWEST_EXCESSES} varied values beyond the threshold, which neither pile up on a bound "
+        "nor follow exactly from the other columns"
+    )

@@ -1,0 +1,116 @@
+"""A quantile model's record on rows that it was not fitted to. The tail is always the upper one."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from tailrace.bundle.manifest import Column
+from tailrace.evaluate.calibration import count_band, count_check, pinball_loss
+from tailrace.evaluate.validation import Validation
+from tailrace.tasks.quantile.conditional import ConditionalLaw, Parameters
+
+_CHECKED_RATES = (0.05, 0.01, 0.001)
+_COUNTED_RATES = (0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001, 0.0005, 0.0002, 0.0001)
+_SCORED_RATES = (0.05, 0.01, 0.001)
+_CALIBRATED_RATES = (0.1, 0.01)
+_SHARES = np.linspace(0, 1, 21)
+_PROBED_RATE = 0.001
+_ROWS_PROBED = 1000
+_COLUMNS_LISTED = 20
+
+
+def validate(
+    law: ConditionalLaw,
+    parameters: Parameters,
+    baseline: Parameters,
+    values: np.ndarray,
+    target: Column,
+    sign: int,
+    timed: bool,
+) -> Validation:
+    """Counts, tail calibration and scores. All is mirrored by `sign`, which names the checks.
+
+    `baseline` is one row: the law that ignores the predictors.
+    """
+    # Where values stop at a bound, too few of them pass a quantile, and that is no fault.
+    at_bound = (target.maximum if sign > 0 else target.minimum) is not None
+    rows, rates = len(values), np.array(_COUNTED_RATES)
+    quantiles = {rate: law.quantiles(parameters, [1 - rate])[:, 0] for rate in _COUNTED_RATES}
+    side = "above" if sign > 0 else "below"
+    checks = [
+        count_check(
+            f"rows {side} the {1 - rate if sign > 0 else rate:g} quantile",
+            values > quantiles[rate],
+            rate,
+            timed=timed,
+            may_be_low=at_bound,
+        )
+        for rate in _CHECKED_RATES
+    ]
+    low, high = count_band(rows, rates)
+    counts = {
+        "probability": 1 - rates if sign > 0 else rates,
+        "observed": [np.sum(values > quantiles[rate]) for rate in _COUNTED_RATES],
+        "expected": rows * rates,
+        "low": low,
+        "high": high,
+    }
+    skills = [
+        1
+        - pinball_loss(values, quantiles[rate], 1 - rate)
+        / pinball_loss(values, law.quantiles(baseline, [1 - rate])[:, 0], 1 - rate)
+        for rate in _SCORED_RATES
+    ]
+    scored = [1 - rate if sign > 0 else rate for rate in _SCORED_RATES]
+    calibration, severity = _tail_calibration(law, parameters, baseline, values)
+    return Validation.of(
+        rows,
+        checks,
+        {"tail_skill": np.mean(skills), "median_shape": np.median(parameters.shape[:, 1])},
+        {
+            "exceedances": counts,
+            "skill": {"probability": scored, "skill": skills},
+            "calibration": calibration,
+            "severity": severity,
+        },
+    )
+
+
+def _tail_calibration(
+    law: ConditionalLaw, parameters: Parameters, baseline: Parameters, values: np.ndarray
+) -> tuple[dict[str, list[float]], dict[str, np.ndarray]]:
+    """Occurrence and severity beyond fixed high levels (Allen, Koh, Segers and Ziegel, 2025)."""
+    summary: dict[str, list[float]] = {"rate": [], "rows": [], "occurrence": [], "severity": []}
+    curves = {"share": _SHARES}
+    survival = law.exceedance(parameters, values[:, None].astype(np.float64))
+    for rate in _CALIBRATED_RATES:
+        level = law.quantiles(baseline, [1 - rate])
+        chances, beyond = law.exceedance(parameters, level), values > level[0, 0]
+        if not beyond.any() or not chances.any():
+            continue
+        depths = np.sort(1 - survival[beyond] / np.maximum(chances[beyond], 1e-300))
+        curves[f"{rate:g}"] = np.searchsorted(depths, _SHARES, side="right") / len(depths)
+        distance = np.abs(curves[f"{rate:g}"] - _SHARES).max()
+        found = (rate, len(depths), len(depths) / chances.sum(), distance)
+        for cells, cell in zip(summary.values(), found, strict=True):
+            cells.append(cell)
+    return summary, curves
+
+
+def drivers(
+    law: ConditionalLaw,
+    predict: Callable[[np.ndarray], Parameters],
+    rows: np.ndarray,
+    groups: Mapping[str, np.ndarray],
+    random: np.random.Generator,
+) -> dict[str, list[str] | np.ndarray]:
+    """Each column's share of how far a high quantile moves when that column alone is shuffled."""
+    probes = rows[random.permutation(len(rows))[:_ROWS_PROBED]]
+    usual = law.quantiles(predict(probes), [1 - _PROBED_RATE])
+    moves = np.empty(len(groups))
+    for at, places in enumerate(groups.values()):
+        shuffled = probes.copy()
+        shuffled[:, places] = np.roll(probes[:, places], 1, axis=0)
+        moves[at] = np.abs(law.quantiles(predict(shuffled), [1 - _PROBED_RATE]) - usual).mean()
+    order, names = np.argsort(-moves, kind="stable")[:_COLUMNS_LISTED], list(groups)
+    return {"column": [names[at] for at in order], "share": moves[order] / (moves.sum() or 1)}

@@ -1,0 +1,108 @@
+"""The scenario task's part of a model card: generated rows beside held-out ones."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tailrace.bundle.manifest import Manifest
+from tailrace.evaluate.validation import Validation, rows_of
+from tailrace.report.wording import Panel, Table, brief, printable
+from tailrace.tasks.scenario.schema import ScenarioDetails
+
+if TYPE_CHECKING:
+    import plotly.graph_objects as go
+
+_BAND = "The band holds 95% of samples of this size, if the model is right."
+_TAILS_LISTED = 12
+
+
+def tables(manifest: Manifest, validation: Validation) -> list[Table]:
+    tails = [
+        [printable(name), *(brief(tail[key]) for key in ("threshold", "scale", "shape"))]
+        for name, tail in list(manifest.tail_parameters.items())[:_TAILS_LISTED]
+    ]
+    found = [Table("Tails", ["Column", "Threshold", "Scale", "Shape"], tails)] * bool(tails)
+    if (tried := validation.tables.get("candidates")) is not None:
+        rows = [
+            [printable(columns), str(method), brief(float(gain or 0)), str(kept)]
+            for columns, method, gain, kept in rows_of(tried)
+        ]
+        headers = ["Columns", "Method", "Held-out tail score, over the Gaussian's", "Kept"]
+        found.append(Table("Candidates", headers, rows))
+    return found
+
+
+def facts(manifest: Manifest, validation: Validation) -> list[tuple[str, str]]:
+    severity, tail = manifest.settings["severity"], manifest.settings["tail"]
+    named = printable(severity) if isinstance(severity, str) else "weighted sum"
+    events, unit = events_a_row(manifest)
+    found = [("Severity", f"{named}, {tail} tail"), ("Periods", f"in {unit}")]
+    if unit == "years":
+        found[-1] = ("Periods", f"in years, of {brief(events)} independent rows each")
+    if (error := validation.figures.get("chi_error_at_0.9")) is not None:
+        found.append(("Mean error of chi at 0.9", brief(error, 2)))
+    return found
+
+
+def panels(manifest: Manifest, validation: Validation) -> list[Panel]:
+    found = [
+        Panel(
+            partial(_levels, validation.tables["severity"], *events_a_row(manifest)),
+            f"The severity that is passed once in a period: generated (line), real (dots). {_BAND}",
+        )
+    ]
+    for name, table in validation.tables.items():
+        kind, _, which = name.partition(" ")
+        if kind == "chi" and table["level"]:
+            caption = (
+                f"The chance that a column is in its {which} tail when another is, over all "
+                f"pairs: generated (line), real (dots). {_BAND}"
+            )
+            found.append(Panel(partial(_chi, table, which), caption))
+        elif kind == "quantiles":
+            caption = f"Real against generated quantiles, out to both ends. {_BAND}"
+            column = manifest.column_names[int(which)]
+            found.append(Panel(partial(_quantiles, table, column), caption))
+    return found
+
+
+def events_a_row(manifest: Manifest) -> tuple[float, str]:
+    """What turns the chance of a row into a rate of events, and the unit of its inverse."""
+    details = ScenarioDetails.of(manifest)
+    index = details.extremal_indices.get("trained", (1, 1))[manifest.settings["tail"] == "upper"]
+    per_year = details.observations_per_year
+    return (per_year or 1) * index, "observations" if per_year is None else "years"
+
+
+def _levels(table: Any, events: float, unit: str) -> "go.Figure":
+    periods = 1 / (np.array(table["rarity"]) * events)
+    figure = _beside("Return levels of the severity", f"Period, {unit}", "Severity", periods, table)
+    return figure.update_layout(xaxis={"type": "log", "dtick": 1, "tickformat": "~g"})
+
+
+def _chi(table: Any, side: str) -> "go.Figure":
+    rarity = 1 - np.array(table["level"])
+    figure = _beside(f"Joint {side} extremes", "Share of rows in the tail", "chi", rarity, table)
+    axis = {"type": "log", "autorange": "reversed", "tickvals": rarity, "tickformat": "~g"}
+    return figure.update_layout(xaxis=axis, yaxis={"range": [0, 1]})
+
+
+def _quantiles(table: Any, name: str) -> "go.Figure":
+    from tailrace.report.style import as_text
+
+    return _beside(f"Tails of {as_text(name)}", "Generated", "Real", table["generated"], table)
+
+
+def _beside(title: str, x_title: str, y_title: str, x: Any, table: Any) -> "go.Figure":
+    from tailrace.report.style import ACCENT, INK, add_band, new_figure
+
+    figure = new_figure(title, x_title, y_title)
+    add_band(figure, x, table["low"], table["high"])
+    for name, look in (
+        ("generated", {"mode": "lines", "line": {"color": ACCENT}}),
+        ("real", {"mode": "markers", "marker": {"color": INK, "size": 6}}),
+    ):
+        hover = f"{name.title()} %{{y:.4~g}}<extra></extra>"
+        figure.add_scatter(x=list(x), y=table[name], hovertemplate=hover, **look)
+    return figure

@@ -1,0 +1,318 @@
+"""Serving scenario models: the graph maps each row of standard normal `noise` to one of `rows`."""
+
+import math
+import secrets
+import threading
+from collections.abc import Callable, Iterator
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from cachetools import LRUCache
+
+from tailrace.bundle.encoder import Encoder
+from tailrace.bundle.fields.severity import Severity
+from tailrace.bundle.manifest import Manifest
+from tailrace.bundle.model import Model, check_enough
+from tailrace.bundle.runtime import Runtime
+from tailrace.errors import InputError, Notice
+from tailrace.evaluate.validation import Validation
+from tailrace.schema import sign_of
+from tailrace.tasks.scenario.events import (
+    AT_PERIODS,
+    RAREST,
+    Conditions,
+    Generate,
+    Located,
+    ScenarioEvent,
+    draw_within,
+    locate,
+)
+from tailrace.tasks.scenario.schema import (
+    ScenarioDetails,
+    ScenarioHead,
+    ScenarioQuery,
+    ScenarioSummary,
+)
+from tailrace.tasks.scenario.summary import summarise
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MOST_VALUES_IN_MEMORY = 10**9
+MOST_VALUES_SUMMARISED = 2 * 10**7
+
+_CACHED_BYTES = 32 * 2**20
+# Vector units treat the last, odd values of an array apart, and round them differently.
+_EVEN_ROWS = 16
+_FAR_BEYOND_THE_DATA = 100
+_CONTOUR_DRAWS = 20
+
+
+def seed_or_fresh(seed: int | None) -> int:
+    """The given seed, or a fresh one for None, small enough to survive any JSON parser."""
+    return secrets.randbits(31) if seed is None else seed
+
+
+class Scenarios(NamedTuple):
+    head: ScenarioHead
+    blocks: Iterator[np.ndarray]
+    """Float64 rows by columns, generated as they are read. Empty if a summary was asked for."""
+    summary: ScenarioSummary | None = None
+
+
+class ScenarioModel(Model):
+    """Generates rows like the training table's, tails included."""
+
+    def __init__(self, manifest: Manifest, graph: bytes, device: str | Runtime = "auto") -> None:
+        super().__init__(manifest, graph, device)
+        self.details = ScenarioDetails.of(manifest)
+        self._noise_shape = [axis.size or 1 for axis in manifest.inputs[0].axes[1:]]
+        self._noise_size = math.prod(self._noise_shape)
+        self._located: LRUCache[Any, Located] = LRUCache(_CACHED_BYTES, lambda found: found.nbytes)
+        self._lock = threading.Lock()
+
+    def sample(self, n: int = 1000, seed: int | None = None, **asked: Any) -> Any:
+        """A DataFrame of `n` scenarios, with the rest of the answer in its `.attrs`.
+
+        `asked` are the other fields of `ScenarioQuery`, such as `period=100` or
+        `given={"a": {"above": 3}}`. With `summary=True` the answer is a plain dict instead.
+        """
+        import pandas as pd
+
+        query = ScenarioQuery.checked({"n": n, "seed": seed, **asked})
+        self._check_size(query.n, MOST_VALUES_IN_MEMORY, "sample_blocks streams more")
+        head, blocks, summary = self.ask(query)
+        if summary is not None:
+            return head.model_dump() | {"summary": summary.model_dump()}
+        rows = _gathered(blocks, query.n, len(head.columns))
+        frame = pd.DataFrame(rows, columns=head.columns, copy=False)
+        frame.attrs = head.model_dump(exclude={"columns"})
+        return frame
+
+    def sample_blocks(self, n: int, seed: int, **asked: Any) -> Iterator[np.ndarray]:
+        """The same rows as float64 blocks, in constant memory."""
+        return self.ask(ScenarioQuery.checked({"n": n, "seed": seed, **asked})).blocks
+
+    def ask(self, query: ScenarioQuery, check: Callable[[], object] | None = None) -> Scenarios:
+        """Answer a query. Bad input is refused here, never while the blocks are read.
+
+        `check` is called before each run of the graph, also while blocks are read. Whatever it
+        raises stops the work and reaches the caller.
+        """
+
+        def generate(noise: np.ndarray) -> np.ndarray:
+            pieces = []
+            for start in range(0, len(noise), step := self.runtime.rows_per_run):
+                if check is not None:
+                    check()
+                pieces.append(self.generate(noise[start : start + step]))
+            return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+        query, event = self._resolve(query)
+        located = self._locate(event, generate) if query.conditioned else None
+        head, blocks = self._head(query, located), self._blocks(query, event, located, generate)
+        if not query.summary:
+            return Scenarios(head, blocks)
+        rows = _gathered(blocks, query.n, len(head.columns))
+        severities = event.severity(rows[:, : len(self.encoder.names)])
+        if not np.isfinite(severities.sum()):
+            raise InputError("severity: the weights are so large that the sum overflows")
+        return Scenarios(head, iter(()), summarise(rows, head.columns, severities, query))
+
+    def work(self, query: ScenarioQuery) -> int:
+        """The most rows that the graph generates for a query, known without generating any."""
+        query, event = self._resolve(query)
+        if not query.conditioned:
+            return query.n
+        details = self.details
+        chains = math.ceil(query.n / details.chains) * details.chains
+        return event.most_rows_run(details) + chains * details.moves
+
+    def generate(self, noise: np.ndarray) -> np.ndarray:
+        """The scenario that each row of float32 standard normal noise stands for."""
+        rows = self.runtime.run(noise.reshape(len(noise), *self._noise_shape))["rows"]
+        return self.encoder.restore(rows.reshape(len(rows), -1))
+
+    def contour(self, period: float, points: int = 360) -> "pd.DataFrame":
+        """Points on a `spar` model's environmental contour, outside which one row falls a period.
+
+        With two columns they run once round the contour.
+        """
+        import pandas as pd
+
+        self._require_output("direction", "contours need", "spar")
+        query = ScenarioQuery.checked({"n": points, "period": period})
+        self._check_size(query.n, MOST_VALUES_SUMMARISED // _CONTOUR_DRAWS, "ask for fewer points")
+        chance = self._rarity(period, 1.0)
+        if chance > (most := self.manifest.settings["radial_fraction"]):
+            raise InputError(f"period is too short: a contour leaves out at most {most:g} of rows")
+        shape = (_CONTOUR_DRAWS * query.n, self._noise_size)
+        noise = np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
+        noise[:, 0] = -NormalDist().inv_cdf(chance)
+        outputs = self.runtime.run(noise)
+        direction, chosen = outputs["direction"], np.arange(query.n)
+        if direction.shape[1] == 2:
+            angles = np.arctan2(direction[:, 1], direction[:, 0])
+            order, even = angles.argsort(), np.linspace(-np.pi, np.pi, query.n, endpoint=False)
+            chosen = order[angles[order].searchsorted(even) % len(order)]
+        rows = self.encoder.restore(outputs["rows"][chosen])
+        frame = pd.DataFrame(rows, columns=self.encoder.names)
+        frame.attrs = {"probability": chance, "period_unit": self.period_unit}
+        return frame
+
+    @property
+    def period_unit(self) -> Any:
+        return "observations" if self.details.observations_per_year is None else "years"
+
+    def _resolve(self, query: ScenarioQuery) -> tuple[ScenarioQuery, ScenarioEvent]:
+        """The query with nothing left open, and the event that it asks for."""
+        settings = self.manifest.settings
+        filled = {
+            "seed": seed_or_fresh(query.seed),
+            "severity": settings["severity"] if query.severity is None else query.severity,
+            "tail": query.tail or settings["tail"],
+        }
+        query = query.model_copy(update=filled)
+        if query.summary:
+            self._check_size(query.n, MOST_VALUES_SUMMARISED, "a summary holds them all in memory")
+        if query.log_density:
+            self._require_output("log_density", "log_density needs", "comet")
+        rarity = None
+        if query.period is not None:
+            rarity = self._rarity(query.period, self._extremal_index(query), query.at)
+        return query, ScenarioEvent(
+            Severity.of(filled["severity"], self.encoder.names, self.manifest.grid),
+            sign_of(query.tail),
+            rarity,
+            query.at,
+            Conditions(query.given or {}, self.encoder.columns),
+        )
+
+    def _extremal_index(self, query: ScenarioQuery) -> float:
+        """That of the severity asked for, or else of the sum, which is the nearest one stored."""
+        indices, choice = self.details.extremal_indices, query.severity
+        key = "sum"
+        if choice == self.manifest.settings["severity"]:
+            key = "trained"
+        elif isinstance(choice, str) and choice not in ("sum", "mean"):
+            key = choice if choice in ("max", "min") else f"column {choice}"
+        return indices.get(key, indices.get("sum", (1.0, 1.0)))[query.tail == "upper"]
+
+    def _rarity(self, period: float, extremal_index: float, at: bool = False) -> float:
+        """The share of rows beyond the level that one event, of several rows, passes a period."""
+        events = (self.details.observations_per_year or 1) * extremal_index
+        shortest = 1 / events / (AT_PERIODS[0] if at else 1)
+        if period <= shortest:
+            raise InputError(f"period must be longer than {shortest:.3g} {self.period_unit}")
+        if period * events * RAREST > 1 + 1e-9:
+            raise InputError(
+                f"period {period:g} is rarer than {RAREST:g} a row: the longest is "
+                f"{1 / (events * RAREST):.3g} {self.period_unit}"
+            )
+        return 1 / (period * events)
+
+    def _locate(self, event: ScenarioEvent, generate: Generate) -> Located:
+        with self._lock:
+            located = self._located.get(key := event.key())
+        if located is None:
+            # Threads that race here find the same, and none has to wait for one that is cancelled.
+            located = locate(event, generate, self._noise_size, self.details)
+            if located.nbytes <= _CACHED_BYTES:
+                with self._lock:
+                    self._located[key] = located
+        return located
+
+    def _head(self, query: ScenarioQuery, located: Located | None) -> ScenarioHead:
+        unused = set() if query.summary else {"percentiles", "bins", "risk_probabilities"}
+        settings = query.model_dump(mode="json", exclude=unused)
+        if query.period is not None:
+            settings["observations_per_year"] = self.details.observations_per_year
+            settings["extremal_index"] = self._extremal_index(query)
+        assert query.seed is not None
+        return ScenarioHead(
+            columns=self.encoder.names + ["log_density"] * query.log_density,
+            seed=query.seed,
+            level=None if located is None else located.level,
+            probability=1.0 if located is None else located.probability,
+            probability_error=0.0 if located is None else located.error,
+            period_unit=self.period_unit,
+            settings=settings,
+            warnings=[Notice(code=code, message=text) for code, text in self._doubts(located)],
+        )
+
+    def _doubts(self, located: Located | None) -> Iterator[tuple[str, str]]:
+        if not self.manifest.validation.passed:
+            yield "failed_check", "The model failed a held-out check: see its card."
+        if located is None:
+            return
+        if (records := 1 / (located.probability * self.manifest.training_rows)) > (
+            _FAR_BEYOND_THE_DATA
+        ):
+            yield (
+                "far_extrapolation",
+                f"It would take {records:,.0f} times the training data to see one such row, so "
+                "the answer rests on the model's assumptions.",
+            )
+        if located.level_is_tied:
+            yield (
+                "tied_level",
+                "Many rows share the level's own severity, so the event is not as rare as the "
+                "period says: read `probability`.",
+            )
+        if located.error > located.probability / 2:
+            yield (
+                "imprecise_probability",
+                "Few paths reach this event: its probability is rough, and the rows are alike.",
+            )
+
+    def _blocks(
+        self,
+        query: ScenarioQuery,
+        event: ScenarioEvent,
+        located: Located | None,
+        generate: Generate,
+    ) -> Iterator[np.ndarray]:
+        size = self.details.block_rows if located is None else self.details.chains
+        for index, start in enumerate(range(0, query.n, size)):
+            count = min(size, query.n - start)
+            random = np.random.default_rng(np.random.SeedSequence(query.seed, spawn_key=[index]))
+            if located is None:
+                shape = min(size, count + -count % _EVEN_ROWS), self._noise_size
+                rows = generate(noise := random.standard_normal(shape, dtype=np.float32))
+            else:
+                noise, rows = draw_within(event, located, generate, self.details, random)
+            if query.log_density:
+                units = sum(math.log(c.scale) for c in self.encoder.columns if not c.constant)
+                density = self.runtime.run(noise)["log_density"].astype(np.float64) - units
+                rows = np.column_stack([rows, density])
+            yield rows[:count]
+
+    def _check_size(self, rows: int, most_values: int, advice: str) -> None:
+        if rows > (most := most_values // len(self.encoder.names)):
+            raise InputError(f"n must be at most {most:,} for this model: {advice}")
+
+    def _require_output(self, name: str, subject: str, method: str) -> None:
+        if all(output.name != name for output in self.manifest.outputs):
+            raise InputError(f"{subject} method {method}, and this is {self.manifest.method}")
+
+    def _judge(self, frame: "pd.DataFrame", order: np.ndarray | None) -> Validation:
+        from tailrace.tasks.scenario.validation import ValidationSettings, draws_checked, validate
+
+        columns, settings = self.manifest.columns, self.manifest.settings
+        real = Encoder(columns, any_gaps=True).table(frame)
+        real = real if order is None else real[order]
+        real = real[~np.isnan(real).any(axis=1)]
+        check_enough(len(real))
+        generated = np.vstack(list(self.sample_blocks(draws_checked(len(columns)), 0)))
+        severity = Severity.of(settings["severity"], self.encoder.names)
+        judged = ValidationSettings(columns, severity, settings["tail"], order is not None)
+        every = np.ones(len(real), dtype=bool)
+        return validate(real, every, generated, judged, np.random.default_rng(0))
+
+
+def _gathered(blocks: Iterator[np.ndarray], count: int, width: int) -> np.ndarray:
+    rows, start = np.empty((count, width)), 0
+    for block in blocks:
+        rows[start : (start := start + len(block))] = block
+    return rows

@@ -1,0 +1,47 @@
+"""`evt-gan`: a generative adversarial network, with a weight on the tails of what it generates."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from tailrace.tasks.scenario.options import HybridOptions
+from tailrace.tasks.scenario.train.contract import Copula, CopulaGenerator
+from tailrace.tasks.scenario.train.methods.copulas import mixing_of
+from tailrace.tasks.scenario.train.networks import Decoder, energy_distance, relu_network
+from tailrace.tasks.scenario.train.tail_loss import TailLoss
+from tailrace.training.layers.networks import optimise
+from tailrace.training.run import Run
+
+_SPARE_NOISE = 2
+_DRAWN, _DRAWN_HELD_OUT, _COMPARED = 1024, 8192, 1024
+_RATE = 2e-3
+_LOGISTIC_SPREAD = np.pi / np.sqrt(3)
+
+
+def fit(copula: Copula, options: HybridOptions, run: Run) -> CopulaGenerator:
+    logits, columns = copula.logits, copula.logits.shape[1]
+    mixing = np.pad(_LOGISTIC_SPREAD * mixing_of(copula.table()), ((0, _SPARE_NOISE), (0, 0)))
+    tails = TailLoss(logits[run.tensor(copula.fitted)], run)
+    fixed = run.noise(_DRAWN_HELD_OUT, len(mixing))
+    critic = relu_network(columns, 2 * options.width, 1, run, gain=0.1)
+    adam = torch.optim.Adam(critic.parameters(), lr=_RATE, betas=(0.5, 0.99), fused=True)
+
+    def loss(model: Decoder, batch: Tensor) -> Tensor:
+        """The critic takes its own step first."""
+        generated = model(run.noise(max(_DRAWN, len(batch)), len(mixing)))
+        shown = generated[: len(batch)]
+        adam.zero_grad()
+        (softplus(-critic(logits[batch])) + softplus(critic(shown.detach()))).mean().backward()
+        adam.step()
+        return softplus(-critic(shown)).mean() + options.tail_weight * tails(generated)
+
+    def held_out_loss(model: Decoder, batch: Tensor) -> Tensor:
+        """The critic's own verdict shifts as it learns, so it cannot compare two steps."""
+        generated = model(fixed)
+        distance = energy_distance(generated[:_COMPARED], logits[batch[:_COMPARED]])
+        return distance + options.tail_weight * tails(generated)
+
+    start, rows = Decoder(run.tensor(mixing), options.width, run), (copula.fitted, copula.held_out)
+    model = optimise(start, loss, held_out_loss, rows, options.steps, run, _RATE)
+    return CopulaGenerator(model, len(mixing))

@@ -1,0 +1,28 @@
+"""Scenario generation for fields: storms on a grid or over a network of stations."""
+
+from tailrace.tasks.family import Card, Family, ModelClass, Skeleton
+from tailrace.tasks.storm.options import METHODS
+from tailrace.tasks.storm.schema import StormDetails
+
+
+def _skeleton() -> Skeleton:
+    from tailrace.tasks.storm.train import skeleton
+
+    return skeleton
+
+
+def _model() -> ModelClass:
+    from tailrace.tasks.storm.model import StormModel
+
+    return StormModel
+
+
+def _card() -> Card:
+    from tailrace.tasks.storm import card
+
+    return card
+
+
+FAMILY = Family(
+    "storm", "scenario", StormDetails, METHODS, _skeleton, _model, _card, takes_fields=True
+)

@@ -1,0 +1,140 @@
+"""Serving generators of fields. A row holds the cells, then the storm's peak, area and total."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tailrace.bundle.fields.encoder import FieldEncoder
+from tailrace.bundle.fields.grid import cell_areas, to_xarray, with_rows_described
+from tailrace.bundle.manifest import Manifest
+from tailrace.bundle.model import check_enough
+from tailrace.bundle.runtime import Runtime
+from tailrace.data.fields import as_fields, holds_fields
+from tailrace.errors import InputError
+from tailrace.evaluate.validation import Validation
+from tailrace.schema import sign_of
+from tailrace.tasks.eta.schema import EtaDetails
+from tailrace.tasks.scenario.events import Generate, Located, ScenarioEvent
+from tailrace.tasks.scenario.model import ScenarioModel, seed_or_fresh
+from tailrace.tasks.scenario.schema import ScenarioHead, ScenarioQuery
+from tailrace.tasks.storm import validation as storm_validation
+from tailrace.tasks.storm.block_maxima import simulate_maxima, yearly_maxima
+from tailrace.tasks.storm.schema import StormDetails
+from tailrace.tasks.storm.validation import STORM_COLUMNS
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_MOST_VALUES_SIMULATED = 10**8
+
+
+class StormModel(ScenarioModel):
+    """Generates fields like those of a record, and storms beyond it."""
+
+    encoder: FieldEncoder
+
+    def __init__(self, manifest: Manifest, graph: bytes, device: str | Runtime = "auto") -> None:
+        super().__init__(manifest, graph, device)
+        self.storms, self.grid = StormDetails.of(manifest), self.encoder.grid
+        self._areas, self._area_unit = cell_areas(self.grid)
+        self._sign = sign_of(manifest.settings["tail"])
+
+    def to_xarray(self, rows: Any, head: Mapping[str, Any] | None = None) -> "xr.Dataset":
+        """The rows of `sample` as fields with coordinates, beside each one's peak, area and total.
+
+        The rest of the answer, a frame's `.attrs` or else `head`, becomes the attributes.
+        """
+        head, cells = head or getattr(rows, "attrs", {}), len(self.grid.cells)
+        values = np.asarray(rows, dtype=np.float64)
+        fields = to_xarray(self.grid, values[..., :cells], "scenario")
+        units = self.grid.attributes.get("units", "1")
+        threshold = {"threshold": self.storms.area_threshold}
+        labels = [{"units": units}, {"units": self._area_unit, **threshold}, {"units": units}]
+        described = zip(self._described(values[:, :cells]).T, labels, strict=True)
+        found = with_rows_described(fields, dict(zip(STORM_COLUMNS, described, strict=True)))
+        # NetCDF holds numbers of 63 bits and texts, so the rest is written as JSON.
+        return found.assign_attrs(
+            {
+                name: value if isinstance(value, str | float) else json.dumps(value)
+                for name, value in head.items()
+                if name != "columns" and value is not None
+            }
+        )
+
+    def simulate(self, n: int, seed: int | None = None) -> "xr.DataArray":
+        """Exact block maxima from a `brown-resnick` model, whose `sample` gives single storms."""
+        if self.storms.variogram is None:
+            raise InputError(
+                f"simulate needs method brown-resnick, and this is {self.manifest.method}"
+            )
+        query = ScenarioQuery.checked({"n": n, "seed": seed})
+        self._check_size(query.n, _MOST_VALUES_SIMULATED, "simulate in parts, with several seeds")
+        seed = seed_or_fresh(query.seed)
+        return to_xarray(self.grid, self._maxima(query.n, seed), "block").assign_attrs(
+            seed=str(seed)
+        )
+
+    def _maxima(self, count: int, seed: int) -> np.ndarray:
+        variogram, margins = self.storms.variogram, self.storms.margins
+        assert variogram is not None
+        assert margins is not None
+        random = np.random.default_rng(seed)
+        return simulate_maxima(self.encoder, variogram, margins, self._sign, count, random)
+
+    def _described(self, rows: np.ndarray) -> np.ndarray:
+        """Each storm's peak, area and total, on the side that the model was trained for."""
+        beyond = self._sign * rows > self._sign * self.storms.area_threshold
+        peaks = rows.max(axis=1) if self._sign > 0 else rows.min(axis=1)
+        return np.column_stack([peaks, np.einsum("ij,j->i", beyond, self._areas), rows.sum(axis=1)])
+
+    def _head(self, query: ScenarioQuery, located: Located | None) -> ScenarioHead:
+        head = super()._head(query, located)
+        stated = {"area_threshold": self.storms.area_threshold, "area_unit": self._area_unit}
+        if eta := EtaDetails.find(self.manifest):
+            stated["reference"] = eta.reference.name
+        return head.model_copy(
+            update={"columns": [*head.columns, *STORM_COLUMNS], "settings": head.settings | stated}
+        )
+
+    def _blocks(
+        self,
+        query: ScenarioQuery,
+        event: ScenarioEvent,
+        located: Located | None,
+        generate: Generate,
+    ) -> Iterator[np.ndarray]:
+        for rows in super()._blocks(query, event, located, generate):
+            yield np.hstack([rows, self._described(rows)])
+
+    def _evaluated(self, data: Any) -> tuple[Validation, int]:
+        from tailrace.data.frames import as_frame
+        from tailrace.data.time.ordering import times_of
+
+        if not hasattr(data, "coords"):
+            times = None if holds_fields(data) else times_of(as_frame(data))
+            data = to_xarray(self.grid, self.encoder.with_gaps(data), "time")
+            data = data if times is None else data.assign_coords(time=np.asarray(times))
+        fields = as_fields(self.encoder.variable_of(data))
+        if self.storms.margins is not None:
+            fields = yearly_maxima(fields, self._sign)
+        given = self.encoder.with_gaps(fields.array)
+        real = given[~self.encoder.mostly_missing(given)]
+        check_enough(len(real))
+        if self.storms.variogram is not None:
+            generated = self._maxima(storm_validation.SIMULATIONS_CHECKED, 0)
+        else:
+            blocks = self.sample_blocks(storm_validation.DRAWS_CHECKED, 0)
+            generated = np.vstack(list(blocks))[:, : len(self.grid.cells)]
+        every, manifest = np.ones(len(real), dtype=bool), self.manifest
+        validation = storm_validation.validate(
+            real,
+            every,
+            generated,
+            self.encoder,
+            manifest.settings,
+            self.storms,
+            EtaDetails.find(manifest),
+        )
+        return validation, len(given)

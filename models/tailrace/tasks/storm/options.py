@@ -1,0 +1,41 @@
+"""The options of the field generators and their lines of the method table. It imports no torch."""
+
+from pydantic import Field
+
+from tailrace.schema import Count
+from tailrace.tasks.eta.options import PlacedOptions, ReferenceOptions
+from tailrace.tasks.scenario.options import SeverityOptions
+from tailrace.training.options import Method
+
+
+class FieldOptions(PlacedOptions, SeverityOptions):
+    pass
+
+
+class EtaFlowOptions(ReferenceOptions, FieldOptions):
+    coarse_cells: Count = Field(80, ge=3, le=512)
+    """Without `unlabelled`: into how many cells the fields are averaged for the flow."""
+
+
+class EvtganOptions(FieldOptions):
+    width: Count = Field(16, ge=2, le=128)
+    """Channels in each hidden layer of the generator."""
+    steps: Count = Field(600, ge=1, le=100_000)
+    """Gradient steps of the generator and of its critic."""
+
+
+class BrownResnickOptions(FieldOptions):
+    anisotropic: bool = True
+    """Let dependence reach further along one axis than across it."""
+
+
+def _line(name: str, options: type[FieldOptions]) -> Method:
+    fit = f"tailrace.tasks.storm.train.methods.{name.replace('-', '_')}:fit"
+    return Method("scenario", name, fit, options, for_yearly_maxima=name == "evtgan")
+
+
+METHODS = (
+    _line("eta-flow", EtaFlowOptions),
+    _line("evtgan", EvtganOptions),
+    _line("brown-resnick", BrownResnickOptions),
+)

@@ -1,0 +1,171 @@
+"""`evtgan`: GEV margins around a convolutional generator of ranks (Boulaguiem and others, 2022).
+
+A few dozen fields are too few for a critic that sees them whole, which only teaches the generator
+to repeat them. So the generator starts from a Gaussian field with the record's own correlations,
+shrunk towards a function of distance, and its convolutions learn from a critic of patches.
+"""
+
+import copy
+
+import numpy as np
+import torch
+from scipy.special import log_ndtr, ndtr, ndtri
+from torch import Tensor, nn
+
+from tailrace.bundle.fields.grid import fill_gaps, positions
+from tailrace.dependence.max_stable import rank_shares
+from tailrace.tasks.eta.train.downscaler import stencil_of
+from tailrace.tasks.storm.options import EvtganOptions
+from tailrace.tasks.storm.train.margins import GevMargins
+from tailrace.tasks.storm.train.record import FieldRecord
+from tailrace.tasks.storm.train.skeleton import FieldGenerator, periods_of
+from tailrace.training.layers.curve import FARTHEST_NOISE, Interpolator
+from tailrace.training.layers.networks import in_chunks, random_layer
+from tailrace.training.run import Run
+
+_RING = [(x, y) for x in (-1, 0, 1) for y in (-1, 0, 1) if x or y]
+# A 3 by 3 kernel, and the same dilated threefold.
+_KERNEL = [(0, 0), *_RING, *((3 * x, 3 * y) for x, y in _RING)]
+_MOST_ROWS_A_STEP = 64
+_CELLS_A_STEP = 48
+_CRITIC_WIDTH = 64
+_DISTANCE_BINS = 16
+_CALIBRATING_VALUES = 10**7
+
+
+class Convolution(nn.Module):
+    """Correlates white noise, then shifts each cell by a function of the patch about it."""
+
+    def __init__(self, root: np.ndarray, stencil: np.ndarray, width: int, run: Run) -> None:
+        super().__init__()
+        self.root = nn.Buffer(run.tensor(root))
+        self.stencil = nn.Buffer(run.tensor(stencil))
+        self.layers = _layers(width, 0.0, run)
+
+    def forward(self, noise: Tensor) -> Tensor:
+        field = noise @ self.root
+        patches = field.index_select(1, self.stencil.flatten()).unflatten(1, self.stencil.shape)
+        return field + self.layers(patches).flatten(1)
+
+    def patches(self, noise: Tensor, cells: Tensor) -> Tensor:
+        """The patches of `forward` about some cells, for the work of those cells alone."""
+        field = noise @ self.root
+        needed, at = self.stencil[cells].unique(return_inverse=True)
+        return (field[:, needed] + self.layers(field[:, self.stencil[needed]]).squeeze(2))[:, at]
+
+
+class LogRates(nn.Module):
+    """Gives a generator's cells exact margins, by a frozen correction from many of its draws."""
+
+    def __init__(self, draws: np.ndarray, run: Run) -> None:
+        super().__init__()
+        middle, high = np.quantile(draws, ndtr([0, 1.5]), axis=0)
+        self.shift = nn.Buffer(run.tensor(middle))
+        self.stretch = nn.Buffer(run.tensor(1.5 / (high - middle)))
+        scores = np.linspace(-3.75, 3.75, 31)
+        anchors = np.quantile((draws - middle) * (1.5 / (high - middle)), ndtr(scores))
+        # Piecewise linear layers keep the tails of the noise Gaussian.
+        onwards = (FARTHEST_NOISE - scores[-1]) / (scores[4] - scores[0])
+        first = anchors[0] - onwards * (anchors[4] - anchors[0])
+        last = anchors[-1] + onwards * (anchors[-1] - anchors[-5])
+        knots = [first, *anchors, last], [-FARTHEST_NOISE, *scores, FARTHEST_NOISE]
+        self.curve = Interpolator(
+            lambda given: np.log(-log_ndtr(np.interp(given, *knots))), first, last
+        )
+
+    def forward(self, generated: Tensor) -> Tensor:
+        return self.curve((generated - self.shift) * self.stretch)
+
+
+def fit(record: FieldRecord, options: EvtganOptions, run: Run) -> FieldGenerator:
+    encoder = record.fields.encoder
+    places, margins = positions(encoder.grid), GevMargins(record, run)
+    scores = ndtri(rank_shares(record.sign * record.rows[~record.held]))
+    root = _root(_shrunk_correlation(scores, places))
+    generator = Convolution(root, stencil_of(places, _KERNEL)[0], options.width, run)
+    real = run.tensor(fill_gaps(scores, places, np.zeros(len(places))))
+    generator = _play(generator, real, options.steps, run.part(0, 0.9, "learning the dependence"))
+
+    run.part(0.9, 1, "fitting the margins")
+    noise = run.noise(min(40_000, max(10_000, _CALIBRATING_VALUES // len(places))), len(places))
+    log_rates = LogRates(in_chunks(generator, noise, 256).cpu().numpy(), run)
+    return FieldGenerator(
+        nn.Sequential(generator, log_rates, margins).to(run.device),
+        noise_size=len(places),
+        periods=periods_of(record.fields, encoder.filled(record.fields.values), options, run),
+        storms={"margins": margins.in_units()},
+        details={},
+    )
+
+
+def _layers(width: int, last_size: float, run: Run) -> nn.Sequential:
+    return nn.Sequential(
+        random_layer(len(_KERNEL), width, run, bias=0.3),
+        nn.LeakyReLU(0.1),
+        random_layer(width, width, run),
+        nn.LeakyReLU(0.1),
+        random_layer(width, 1, run, last_size),
+    )
+
+
+def _play(generator: Convolution, real: Tensor, steps: int, run: Run) -> Convolution:
+    """The non-saturating game. The result is a running mean of the generator's weights."""
+    critic, average = _layers(_CRITIC_WIDTH, 1.0, run), copy.deepcopy(generator)
+    players = [
+        torch.optim.Adam(player.parameters(), lr=rate, betas=(0.5, 0.99), fused=True)
+        for player, rate in ((critic, 3e-3), (generator, 5e-4))
+    ]
+    count, softplus = min(len(real), _MOST_ROWS_A_STEP), nn.functional.softplus
+    for step in range(steps):
+        cells = run.tensor(run.random.integers(real.shape[1], size=_CELLS_A_STEP))
+        rows = run.tensor(run.random.choice(len(real), count, replace=False))
+        true = _ranked(real[rows][:, generator.stencil[cells]], run)
+        false = _ranked(generator.patches(run.noise(count, real.shape[1]), cells), run)
+        players[0].zero_grad()
+        (softplus(-critic(true)) + softplus(critic(false.detach()))).mean().backward()
+        players[0].step()
+        players[1].zero_grad()
+        softplus(-critic(false)).mean().backward(inputs=list(generator.parameters()))
+        players[1].step()
+        with torch.no_grad():
+            for mean, current in zip(average.parameters(), generator.parameters(), strict=True):
+                mean.lerp_(current, max(0.01, 3 / (step + 3)))
+        run.report(step / steps)
+    return average.requires_grad_(False)
+
+
+def _ranked(values: Tensor, run: Run) -> Tensor:
+    """Normal scores of the ranks down the rows, so that the critic sees dependence alone.
+
+    Ranks have no gradient, so that of the standardised values stands in.
+    """
+    scores = run.tensor(ndtri(np.arange(1, len(values) + 1) / (len(values) + 1)))
+    standard = (values - values.mean(0)) / (values.std(0) + 1e-6)
+    return standard + (scores[values.argsort(dim=0, stable=True).argsort(0)] - standard).detach()
+
+
+def _shrunk_correlation(scores: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Each pair's own correlation counts as far as pairs at its distance differ beyond chance."""
+    seen, filled = np.isfinite(scores).astype(float), np.nan_to_num(scores)
+    squares, shared = np.square(filled).T @ seen, np.maximum(seen.T @ seen, 1)
+    own = filled.T @ filled / np.sqrt(np.maximum(squares * squares.T, 1e-12))
+    distances = np.hypot(*(places[:, None] - places).T)
+    pairs = np.triu_indices(len(places), 1)
+    order = np.argsort(distances[pairs], kind="stable")
+    edges = np.geomspace(min(len(order), 30), len(order), _DISTANCE_BINS)[:-1].astype(int)
+    bins = [(pairs[0][at], pairs[1][at]) for at in np.split(order, np.unique(edges)) if len(at)]
+    middles = [distances[at].mean() for at in bins]
+    usual = np.interp(distances, middles, [own[at].mean() for at in bins])
+    chance = np.square(1 - usual**2) / shared
+    beyond = [max(np.mean(np.square(own[at] - usual[at]) - chance[at]), 0) for at in bins]
+    real = np.interp(distances, middles, beyond)
+    correlation = usual + real / (real + chance + 1e-12) * (own - usual)
+    np.fill_diagonal(correlation, 1)
+    return correlation
+
+
+def _root(correlation: np.ndarray) -> np.ndarray:
+    """A square root of the nearest valid matrix, with columns of length 1."""
+    spread, axes = np.linalg.eigh(correlation)
+    root = (axes * np.sqrt(spread.clip(1e-6))) @ axes.T
+    return root / np.linalg.norm(root, axis=0)

@@ -1,0 +1,73 @@
+"""The fields that a generator learns from: as they are, or as yearly maxima."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tailrace.bundle.fields.encoder import FieldEncoder
+from tailrace.data.fields import as_fields, pick_field, variables
+from tailrace.errors import InputError
+from tailrace.schema import sign_of
+from tailrace.tasks.eta.train.references import about
+from tailrace.tasks.storm.block_maxima import yearly_maxima
+from tailrace.tasks.storm.options import EtaFlowOptions, FieldOptions
+from tailrace.tasks.storm.validation import STORM_COLUMNS
+from tailrace.training.dataset import Needs, TrainingTable, folds
+from tailrace.training.fields import Gridded, check_count, gridded
+from tailrace.training.run import Run
+
+_MOST_CELLS = 8192
+# Generators of maxima keep a matrix of cells by cells.
+_MOST_CELLS_OF_MAXIMA = 2500
+_MOST_COARSE_CELLS = 512
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldRecord(TrainingTable):
+    """`rows` are the fields, standardised, with NaN for gaps."""
+
+    fields: Gridded
+    sign: int
+    held: np.ndarray
+    """Which rows may only decide when to stop, and judge the result."""
+    coarse: Gridded | None
+    """A record of coarse fields, if the user gave one."""
+
+
+def prepare(data: Any, options: FieldOptions, needs: Needs, run: Run) -> FieldRecord:
+    found, sign = variables(data, options.coordinates), sign_of(options.tail)
+    name = options.columns[0] if options.columns else None
+    if len(options.columns or ()) > 1:
+        raise InputError("columns: name one variable; a generator of fields draws one")
+    given = as_fields(found[pick_field(found, name, "columns")])
+    coarse = None
+    if isinstance(options, EtaFlowOptions):
+        fields = gridded(given, _MOST_CELLS, run)
+        if options.unlabelled is not None:
+            with about("unlabelled"):
+                found = variables(options.unlabelled)
+                given = as_fields(found[pick_field(found, None, "a Dataset of one variable")])
+                coarse = gridded(given, _MOST_COARSE_CELLS, run).without_empty_rows(run)
+    else:
+        fields = gridded(yearly_maxima(given, sign), _MOST_CELLS_OF_MAXIMA, run)
+    fields = fields.without_empty_rows(run)
+    check_count(len(fields.values))
+    if taken := set(STORM_COLUMNS) & set(fields.encoder.names):
+        raise InputError(f"a station is called {taken.pop()!r}, as a column of each storm is")
+    # Counts and depths in whole units are still smooth fields.
+    columns = [column.model_copy(update={"integer": False}) for column in fields.encoder.columns]
+    timed = fields.times is not None
+    return FieldRecord(
+        columns=columns,
+        rows=fields.standard(filled=False),
+        target=None,
+        target_values=np.empty(0),
+        timed=timed,
+        sha256=hashlib.sha256(fields.values.tobytes()).hexdigest(),
+        fields=fields._replace(encoder=FieldEncoder(columns, fields.encoder.grid)),
+        sign=sign,
+        held=folds(len(fields.values), 5, timed, run.random) == 0,
+        coarse=coarse,
+    )

@@ -1,0 +1,104 @@
+"""What the generators of fields share: the record, periods, storm areas and held-out checks.
+
+A method is `fit(record, options, run) -> Generator`.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from tailrace.bundle.fields.severity import Severity
+from tailrace.tasks.scenario.train.periods import read_periods
+from tailrace.tasks.storm.options import FieldOptions
+from tailrace.tasks.storm.schema import StormDetails
+from tailrace.tasks.storm.train.record import FieldRecord, prepare
+from tailrace.tasks.storm.validation import DRAWS_CHECKED, validate
+from tailrace.training.dataset import Needs
+from tailrace.training.fields import FEWEST_FIELDS, Gridded
+from tailrace.training.layers.networks import in_chunks
+from tailrace.training.run import Run, Trained
+
+__all__ = ["NEEDS", "FieldGenerator", "periods_of", "prepare", "train"]
+
+NEEDS = Needs(rows=FEWEST_FIELDS, categories=False, counters=False, generated=True)
+
+_AREA_RATE = 0.05
+
+
+class FieldGenerator(NamedTuple):
+    module: nn.Module
+    """Standard normal noise to standardised fields."""
+    noise_size: int
+    periods: dict[str, Any]
+    """The rates of `ScenarioDetails`."""
+    storms: dict[str, Any]
+    """The method's own fields of `StormDetails`."""
+    details: dict[str, Any]
+    """Its own fields of the manifest."""
+    checked: np.ndarray | None = None
+    """Fields to judge it by, in the user's units, if the module's are not like the record's."""
+    settings: dict[str, Any] | None = None
+    """Options that were left open, as they were resolved."""
+
+
+def periods_of(
+    fields: Gridded, rows: np.ndarray, options: FieldOptions, run: Run
+) -> dict[str, Any]:
+    """The rates of `ScenarioDetails`, from whole `rows` at the times of `fields`."""
+    times = None if fields.times is None else pd.Index(fields.times)
+    return read_periods(rows, fields.encoder.names, times, options, run, fields.encoder.grid)
+
+
+def train(
+    record: FieldRecord,
+    fit: Callable[[FieldRecord, Any, Run], FieldGenerator],
+    options: FieldOptions,
+    run: Run,
+) -> Trained:
+    fields, encoder = record.fields, record.fields.encoder
+    Severity.of(options.severity, encoder.names, encoder.grid)  # To refuse it before the work.
+    generator = fit(record, options, run.part(0, 0.95))
+    run.part(0.95, 1, "checking the fields")
+    generated = generator.checked
+    if generated is None:
+        noise = run.noise(DRAWS_CHECKED, generator.noise_size)
+        generated = encoder.restore(in_chunks(generator.module, noise, 256).cpu().numpy())
+    beyond = np.nanquantile(record.sign * fields.values, 1 - _AREA_RATE)
+    storms = StormDetails(area_threshold=record.sign * beyond, **generator.storms)
+    settings = options.model_dump()
+    return Trained(
+        module=generator.module,
+        examples=run.noise(128, generator.noise_size),
+        inputs={"noise": ("row", "noise")},
+        outputs={"rows": ("row", "column")},
+        validation=validate(
+            fields.values,
+            record.held,
+            generated,
+            encoder,
+            settings,
+            storms,
+            generator.details.get("eta"),
+        ),
+        tail_parameters={},
+        settings=generator.settings or {},
+        details={
+            "grid": encoder.grid,
+            "storms": storms,
+            "scenario": generator.periods | _sampler(generator.noise_size, len(encoder.names)),
+        }
+        | generator.details,
+        rows_per_run=128,
+    )
+
+
+def _sampler(noise_size: int, cells: int) -> dict[str, int]:
+    """A field costs as much as a hundred rows of a table, so conditioning uses fewer of them.
+
+    A quarter of the particles are kept for the next question, and must fit in a model's cache.
+    """
+    particles = min(6000, 10**8 // (4 * noise_size + 8 * cells))
+    return {"block_rows": 256, "particles": particles, "chains": 128, "moves": 20}

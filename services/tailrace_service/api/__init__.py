@@ -1,0 +1,1 @@
+"""What every interface shares: questions, formats, limits and scopes."""

@@ -1,0 +1,37 @@
+"""Answers about fields: where their columns lie, and the same as a NetCDF file."""
+
+import math
+import threading
+from typing import TYPE_CHECKING, Any
+
+from tailrace.errors import InputError
+from tailrace_service.api import limits
+
+if TYPE_CHECKING:
+    from tailrace.bundle.model import Model
+
+# The NetCDF library must not be entered by two threads.
+_WRITING = threading.Lock()
+
+
+def grid_of(model: "Model") -> dict[str, Any]:
+    """The field of an answer that puts its columns on a map, if they lie on one."""
+    if model.manifest.answer_grid is None:
+        return {}
+    from tailrace.bundle.fields.grid import describe_grid
+
+    return {"grid": describe_grid(model.manifest.answer_grid)}
+
+
+def require_netcdf(model: "Model", rows: int) -> None:
+    """A NetCDF file is made whole in memory, masked cells included."""
+    if (grid := model.manifest.answer_grid) is None:
+        raise InputError("NetCDF is for fields, and this model gives a table")
+    limits.require_at_most(rows * math.prod(grid.shape), limits.ANSWER_VALUES, "a NetCDF answer")
+
+
+def to_netcdf(model: Any, version: int, *answer: Any) -> bytes:
+    """`answer` is what the model's `to_xarray` takes."""
+    dataset = model.to_xarray(*answer).assign_attrs(version=version)
+    with _WRITING:
+        return bytes(dataset.to_netcdf(engine="netcdf4"))

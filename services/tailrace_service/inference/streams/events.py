@@ -1,0 +1,180 @@
+"""Events for watchers: every alarm, and the latest return levels.
+
+An event's id is its position in the store's logs, so a watcher can resume on any replica. A
+watcher holds only a position and the names of the streams that changed: a slow one skips to the
+newest levels, reads its alarms from the store, and holds nobody up.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+import orjson
+
+from tailrace.errors import InputError
+from tailrace_service.errors import NotFoundError, TooManyError
+from tailrace_service.inference import metrics
+from tailrace_service.inference.levels import HeldAnswer
+from tailrace_service.inference.streams.live import LiveStreams
+from tailrace_service.inference.streams.schemas import StreamQuery
+from tailrace_service.state import changes
+from tailrace_service.state.changes import Change
+from tailrace_service.state.store import Entry, Store
+from tailrace_service.state.streams import ALARMS, read_head
+
+# Under a flood of writes, a watcher gets its levels this often.
+_PAUSE_SECONDS = 0.02
+
+CheckKey = Callable[[], object]
+"""Raises once the watcher's key has been withdrawn."""
+
+
+class OutgoingEvent(NamedTuple):
+    id: int
+    kind: str
+    content: HeldAnswer
+
+
+class _Watcher:
+    def __init__(self, stream_id: str | None) -> None:
+        self.stream_id = stream_id
+        self.woken = asyncio.Event()
+        self.changed: dict[str, int] = {}
+        """Streams with new levels, and the position of the last change to each."""
+        self.alarms_until = 0
+        self.missed = False
+
+    def note(self, change: Change) -> None:
+        """One stream's watcher follows every write; a watcher of all, only new peaks."""
+        names: Iterable[str] = change.names.get("peaks", ())
+        if self.stream_id is not None:
+            names = [self.stream_id] * (self.stream_id in change.names.get("stream", ()))
+        if "alarms" in change.names and (names or self.stream_id is None):
+            self.alarms_until = change.position
+        self.changed.update(dict.fromkeys(names, change.position))
+        if self.changed or self.alarms_until:
+            self.woken.set()
+
+
+class Events:
+    def __init__(self, store: Store, streams: LiveStreams, most: int) -> None:
+        self._store, self._streams = store, streams
+        self._most, self._count = most, 0
+        self._watchers: dict[str | None, set[_Watcher]] = {}
+        self._reads: dict[tuple[int, int], asyncio.Future[list[OutgoingEvent]]] = {}
+        self._closed = False
+
+    def notify(self, found: list[Change]) -> None:
+        for change in found:
+            for name in self._watchers.keys() & {None, *change.names.get("stream", ())}:
+                for watcher in self._watchers[name]:
+                    watcher.note(change)
+
+    def notify_gap(self) -> None:
+        for watcher in set().union(*self._watchers.values()):
+            watcher.missed = True
+            watcher.woken.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self.notify_gap()
+
+    async def open(
+        self, stream_id: str | None, query: StreamQuery, after: int | None, check_key: CheckKey
+    ) -> AsyncIterator[OutgoingEvent]:
+        """Events from now, or from `after`. An unknown stream is refused here, not on iteration."""
+        if stream_id is not None:
+            await asyncio.to_thread(read_head, self._store, stream_id)
+        position = await asyncio.to_thread(self._store.position)
+        # A position that the store has not reached comes from before the store was emptied.
+        fresh = after is None or after > position
+        if self._count >= self._most:
+            raise TooManyError(f"{self._most:,} event streams are open already (most_watchers)")
+        start = position if after is None or fresh else after
+        return self._watch(stream_id, query, start, fresh, check_key)
+
+    async def _watch(
+        self,
+        stream_id: str | None,
+        query: StreamQuery,
+        after: int,
+        fresh: bool,
+        check_key: CheckKey,
+    ) -> AsyncIterator[OutgoingEvent]:
+        watcher, key = _Watcher(stream_id), query.model_dump_json().encode()
+        watcher.missed = True
+        if fresh and stream_id is not None:
+            watcher.changed[stream_id] = after
+        self._watchers.setdefault(stream_id, set()).add(watcher)
+        self._count += 1
+        metrics.WATCHERS.set(self._count)
+        try:
+            while not self._closed:
+                if watcher.missed:
+                    check_key()
+                    await self._recover(watcher, after)
+                watcher.woken.clear()
+                changed, until = watcher.changed, watcher.alarms_until
+                watcher.changed, watcher.alarms_until = {}, 0
+                due: list[tuple[int, str | OutgoingEvent]] = [
+                    (at, name) for name, at in changed.items() if at > after or fresh
+                ]
+                for alarm in await self._alarms(after, until) if until > after else ():
+                    if stream_id in (None, alarm.content.fields["stream"]):
+                        due.append((alarm.id, alarm))
+                for at, item in sorted(due, key=lambda pair: pair[0]):
+                    if isinstance(item, OutgoingEvent):
+                        yield item
+                        continue
+                    # Too few peaks is no event, and only its own watchers end with a stream.
+                    with suppress(InputError, *[NotFoundError] * (stream_id is None)):
+                        yield OutgoingEvent(
+                            at, "levels", await self._streams.levels(item, key, lambda: query)
+                        )
+                after, fresh = max(after, until, *changed.values()), False
+                await asyncio.sleep(_PAUSE_SECONDS)
+                if not (watcher.missed or self._closed):
+                    await watcher.woken.wait()
+        finally:
+            self._count -= 1
+            metrics.WATCHERS.set(self._count)
+            self._watchers[stream_id].discard(watcher)
+            if not self._watchers[stream_id]:
+                del self._watchers[stream_id]
+
+    async def _recover(self, watcher: _Watcher, after: int) -> None:
+        """Note what happened after a position, from the store rather than from the feed."""
+
+        def read() -> tuple[int, list[Entry]]:
+            now = self._store.position()
+            return now, self._store.read([], {changes.LOG: after}).logs[changes.LOG]
+
+        watcher.missed = False
+        now, entries = await asyncio.to_thread(read)
+        live = watcher.changed, watcher.alarms_until
+        watcher.changed = {}
+        if len(entries) >= changes.LENGTH and watcher.stream_id is not None:
+            watcher.changed[watcher.stream_id] = now  # The log may not reach back that far.
+        for change in changes.parse(entries):
+            watcher.note(change)
+        for name, at in live[0].items():
+            watcher.changed[name] = max(at, watcher.changed.get(name, 0))
+        watcher.alarms_until = max(now, watcher.alarms_until, live[1], *watcher.changed.values())
+
+    async def _alarms(self, after: int, until: int) -> list[OutgoingEvent]:
+        """Watchers that stand at the same position share one read."""
+
+        def read() -> list[OutgoingEvent]:
+            entries = self._store.read([], {ALARMS: after}).logs[ALARMS]
+            return [
+                OutgoingEvent(at, "alarm", HeldAnswer(orjson.loads(a)))
+                for at, a in entries
+                if at <= until
+            ]
+
+        span = after, until
+        if span not in self._reads:
+            self._reads[span] = asyncio.ensure_future(asyncio.to_thread(read))
+            self._reads[span].add_done_callback(lambda _: self._reads.pop(span))
+        return await asyncio.shield(self._reads[span])

@@ -1,0 +1,92 @@
+"""What the stream routes take and give."""
+
+from typing import Any, Literal, NotRequired
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from tailrace.schema import NoticeJson, Tail
+from tailrace.tails.answer_schema import FitSummary
+from tailrace.tails.settings import LevelQuery
+from tailrace.tails.stream.settings import StreamSettings
+from tailrace_service.inference.levels import CachedLevelsAnswer
+from tailrace_service.state.observations import Labels
+
+
+class StreamRequest(StreamSettings):
+    labels: Labels = Field(default_factory=dict)
+    """Exported with the stream's alarm level and state, and named in its alarms."""
+
+
+class StreamQuery(LevelQuery):
+    tail: Tail | None = None
+    """For a stream that watches both tails; by default the upper."""
+
+
+class StreamDescription(TypedDict):
+    """`fit` is null while there are too few peaks, and left out of lists."""
+
+    id: str
+    settings: dict[str, Any]
+    labels: dict[str, str]
+    count: int
+    fit: NotRequired[FitSummary | None]
+    warming_up: bool
+    last_time: str | None
+    false_alarm_rate: float
+    alarm_level: float | None
+    lower_alarm_level: float | None
+    alarm: Literal["ok", "pending", "firing"]
+    alarm_since: str | None
+    drifting: bool
+    season: Literal["daily", "weekly"] | None
+    late: int
+    repeated: int
+    peaks: int
+
+
+class Alarm(TypedDict):
+    """The start or end of an episode. `value` and `p_value` are those of its worst point."""
+
+    stream: str
+    labels: dict[str, str]
+    state: Literal["firing", "resolved"]
+    index: int
+    time: str | None
+    start_index: int
+    start_time: str | None
+    anomalies: int
+    value: float
+    p_value: float
+
+
+class _Judged(TypedDict):
+    p_value: list[float | None]
+    anomaly: list[bool]
+    alarm_level: list[float | None]
+    lower_alarm_level: NotRequired[list[float | None]]
+    alarms: list[Alarm]
+    warnings: list[NoticeJson]
+
+
+class ObservedAnswer(_Judged):
+    """A p-value is null for a gap, and while the stream warms up."""
+
+    count: int
+
+
+class ManyObservedAnswer(_Judged):
+    """Each list follows the request's rows. `count` is the row's stream's, after the request."""
+
+    count: list[int]
+
+
+class StreamLevelsAnswer(CachedLevelsAnswer):
+    stream: str
+    count: int
+
+
+class Peak(TypedDict):
+    index: int
+    time: str | None
+    value: float

@@ -1,0 +1,170 @@
+"""Load on a fleet whose processes are killed, with every answer checked against the library."""
+
+import itertools
+import random
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import httpx
+import numpy as np
+
+import tailrace
+from testbed.servers import publish, until
+
+_WRITERS = 3
+_BATCH = 25
+_OPEN_JOBS = 2
+
+
+class Chaos:
+    """`versions` are two anomaly models of `table`'s columns that score differently."""
+
+    def __init__(self, fleet, table, versions, seed, pause=0.02):
+        self.fleet, self.seed, self.pause = fleet, seed, pause
+        self.rows = table.to_numpy(float)[:200]
+        self.expected = {}
+        for model in versions:
+            version = publish(fleet.state, "chaos", model).last_version
+            self.expected[version] = model.score(self.rows).score
+        fleet.replicas[0].call("PUT", "/v1/datasets/chaos", content=table.to_csv(index=False))
+        self.ended = threading.Event()
+
+    def run(self, seconds, kills, most_jobs):
+        """Counts of what was done, and under `lost`, `doubled` and `wrong` of what went amiss."""
+        loads = [(self._write, at) for at in range(_WRITERS)]
+        loads += [(self._score,), (self._fit,), (self._promote,), (self._train, most_jobs)]
+        with ThreadPoolExecutor(len(loads)) as pool:
+            running = [pool.submit(*load) for load in loads]
+            for load in running:
+                # Before its time, a load ends only by a fault.
+                load.add_done_callback(lambda _: self.ended.set())
+            try:
+                counts = self._kill(seconds, kills)
+            finally:
+                self.ended.set()
+            for load in running:
+                counts.update(load.result())
+        return counts
+
+    def _kill(self, seconds, kills):
+        chance, counts, started = random.Random(self.seed), Counter(), time.monotonic()
+        fleet = self.fleet
+        kinds = {"replica": fleet.replicas, "worker": fleet.workers, "Redis": [fleet.redis]}
+        for at, kind in zip(range(kills), itertools.cycle(kinds)):
+            if self.ended.is_set():
+                return counts
+            time.sleep(
+                max(0, started + seconds * (at + chance.random()) / kills - time.monotonic())
+            )
+            victims = [chance.choice(kinds[kind])]
+            if kind == "Redis" and chance.random() < 0.5:
+                # It comes back first, and so starts without its store.
+                victims.insert(0, chance.choice(fleet.replicas))
+                counts["kills of a replica"] += 1
+            for victim in victims:
+                victim.kill()
+            for victim in victims:
+                victim.start()
+            counts[f"kills of a {kind}".replace("a Redis", "Redis")] += 1
+        time.sleep(max(0, started + seconds - time.monotonic()))
+        return counts
+
+    def _turns(self):
+        for at in itertools.count():
+            yield at
+            if self.ended.wait(self.pause):
+                return
+
+    def _send(self, method, path, **request):
+        """From any replica, or None where a client is told to try again."""
+        with suppress(httpx.TransportError):
+            replica = random.choice(self.fleet.replicas)
+            response = replica.http.request(method, path, **request)
+            if response.status_code != 503:
+                assert response.is_success, [response.text, *replica.errors()]
+                return response.json()
+        return None
+
+    def _insist(self, method, path, **request):
+        return until(lambda: self._send(method, path, **request), 120)
+
+    def _write(self, number):
+        path, local = f"/v1/streams/chaos-{number}", tailrace.Stream()
+        values, counts = np.random.default_rng([self.seed, number]), Counter()
+        self._insist("PUT", path)
+        for at in self._turns():
+            batch = values.gumbel(size=_BATCH)
+            request = {"json": {"values": batch.tolist()}, "headers": {"Idempotency-Key": str(at)}}
+            answer = self._insist("POST", f"{path}/observations", **request)
+            found, expected = np.array(answer["p_value"], float), local.observe(batch).p_value
+            counts["wrong answers"] += not np.array_equal(found, expected, equal_nan=True)
+            counts["observations"] += _BATCH
+        excess = self._insist("GET", path)["count"] - counts["observations"]
+        counts.update(
+            {"lost observations": max(0, -excess), "doubled observations": max(0, excess)}
+        )
+        return counts
+
+    def _score(self):
+        counts = Counter()
+        for at in self._turns():
+            rows = slice(at % len(self.rows), None)
+            body = {"rows": self.rows[rows].tolist()}
+            if answer := self._send("POST", "/v1/models/chaos/score", json=body):
+                expected = self.expected[answer["version"]][rows]
+                counts["wrong answers"] += not np.allclose(answer["score"], expected, 1e-4, 1e-4)
+                counts["scores"] += 1
+        return counts
+
+    def _fit(self):
+        counts = Counter()
+        for at in self._turns():
+            maxima = np.random.default_rng([self.seed, at // 3]).gumbel(100, 20, 50)
+            body = {"values": maxima.tolist(), "distribution": "gev", "periods": [100]}
+            if answer := self._send("POST", "/v1/return-levels", json=body):
+                expected = tailrace.fit_gev(maxima).return_level([100]).level[0]
+                counts["wrong answers"] += not np.isclose(answer["levels"][0]["level"], expected)
+                counts["fits"] += 1
+            self.ended.wait(5 * self.pause)
+        return counts
+
+    def _promote(self):
+        counts = Counter()
+        for _, version in zip(self._turns(), itertools.cycle(self.expected)):
+            done = self._send("PUT", "/v1/models/chaos/live", json={"version": version})
+            counts["promotions"] += bool(done)
+            self.ended.wait(1)
+        return counts
+
+    def _train(self, most):
+        def still_open():
+            waiting[:] = [
+                at for at in waiting if not self._insist("GET", f"/v1/jobs/{at}")["ended"]
+            ]
+            return len(waiting)
+
+        accepted, waiting, counts = {}, [], Counter()
+        for at in self._turns():
+            if len(accepted) < most and still_open() < _OPEN_JOBS:
+                # A new name each time: a request whose answer was lost may have made a job too.
+                body = {"dataset": "chaos", "task": "anomaly", "method": "knn", "name": f"job-{at}"}
+                if job := self._send("POST", "/v1/jobs", json=body):
+                    accepted[job["id"]] = body["name"]
+                    waiting.append(job["id"])
+            self.ended.wait(0.5)
+        until(lambda: not still_open(), 300, 0.5)
+        for job_id, name in accepted.items():
+            job = self._insist("GET", f"/v1/jobs/{job_id}")
+            history = self.fleet.state.registry.find(name)
+            counts.update({"jobs": 1, "attempts": job["attempts"]})
+            counts["lost jobs"] += job["status"] != "succeeded" or history is None
+            counts.update([f"jobs failed: {job['error']}"] * bool(job["error"]))
+            counts["doubled jobs"] += history is not None and history.last_version > 1
+        return counts
+
+
+def amiss(counts):
+    return {name: n for name, n in counts.items() if name.startswith(("lost", "doubled", "wrong"))}

@@ -1,0 +1,1 @@
+"""How the conformance suite trains and asks each family of models."""

@@ -1,0 +1,1 @@
+"""Data whose tails are known exactly."""
