@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tailrace.dependence.drivers import TIREX, ExtremePLS
     from tailrace.tails.fit.fitting import fit, fit_gev, fit_gpd
     from tailrace.tails.stream.stream import Stream
-    from tailrace.tasks.bundles import load
+    from tailrace.tasks.load import load
     from tailrace.tasks.quantile.backtest.refits import backtest
     from tailrace.tasks.table import methods
     from tailrace.tasks.train import train

@@ -67,12 +67,13 @@ _LATER_SECTIONS = re.compile(r"^(Raises|See Also|Notes|References|Examples)\n-+$
 
 
 def with_settings(
-    *schemas: type[BaseModel], leave_out: Collection[str] = ()
+    *schemas: type[BaseModel], leave_out: Collection[str] = (), by_method: bool = False
 ) -> Callable[[Function], Function]:
     """List the fields of `schemas` in a function's signature and docstring, for its `**settings`.
 
     A type checker reads their `Unpack[TypedDict]`, which must name the same fields. This is for
     `help` and a notebook's completion, and keeps defaults and descriptions in the schema alone.
+    With `by_method` the schemas are alternatives, so no default is shown.
     """
 
     def decorate(function: Function) -> Function:
@@ -82,9 +83,11 @@ def with_settings(
         hints = get_args(rest.annotation)[0].__annotations__
         fields = {
             name: field
-            for schema in schemas
+            for schema in (schemas[::-1] if by_method else schemas)
             for name, field in schema.model_fields.items()
-            if name not in signature.parameters and name not in leave_out
+            if name not in signature.parameters
+            and name not in leave_out
+            and (name in hints or not by_method)
         }
         if (named := hints.keys() - signature.parameters.keys()) != fields.keys():
             raise TypeError(
@@ -92,7 +95,11 @@ def with_settings(
             )
         added, section = [], "Other Parameters\n----------------\n"
         for name, field in fields.items():
-            default = None if field.is_required() else field.get_default(call_default_factory=True)
+            default = (
+                None
+                if by_method or field.is_required()
+                else field.get_default(call_default_factory=True)
+            )
             kind, hint = inspect.Parameter.KEYWORD_ONLY, hints[name]
             added.append(inspect.Parameter(name, kind, default=default, annotation=hint))
             section += f"{name} : default {default!r}\n"

@@ -13,9 +13,8 @@ import tailrace
 from tailrace import InputError, training
 from tailrace.evaluate.calibration import count_check, count_is_plausible
 from tailrace.tasks.anomaly.train import skeleton as anomaly
-from tailrace.tasks.bundles import open_bundle
 from tailrace.tasks.quantile.train import skeleton as quantile
-from tailrace.tasks.table import check_options, find_method
+from tailrace.tasks.table import check_options, find_method, open_bundle
 from tailrace.tasks.train import draft
 from tailrace.training.dataset import prepare
 from tailrace.training.export import ExportError, compare

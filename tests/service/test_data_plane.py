@@ -13,8 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tailrace.tasks.anomaly.schema import SCORE, ScoreQuery
 from tailrace_service.api.formats import ARROW, CSV, table_pieces
-from tailrace_service.api.questions import SCORE, ScoreOptions, checked_options
+from tailrace_service.api.questions import checked_query
 from tailrace_service.inference.http.bodies import json_object
 from tailrace_service.inference.metrics import RUNS
 from tailrace_service.inference.served import Served
@@ -37,7 +38,7 @@ def test_requests_of_one_tick_share_a_run_and_keep_their_own_answers(models, tmp
     async def ask_together():
         served = Served("coalesced", stored, model)
         options = [
-            checked_options(ScoreOptions, {"false_alarm_rate": rate})
+            checked_query(ScoreQuery, {"false_alarm_rate": rate})
             for rate in (0.9, 0.9, 1e-9, 0.9, 0.9, 0.9)
         ]
         asked = [served.ask(SCORE, *pair) for pair in zip(options, np.split(rows, 6), strict=True)]

@@ -6,7 +6,7 @@ from google.protobuf.json_format import MessageToDict
 from numpy.testing import assert_array_equal
 
 import tailrace
-from tailrace.tasks.bundles import open_bundle
+from tailrace.tasks.table import open_bundle
 from tailrace_service.stubs import tailrace_pb2 as pb
 from testbed.servers import Server, publish, state_at, until
 

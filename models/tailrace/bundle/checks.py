@@ -64,3 +64,6 @@ Periods = Annotated[
     tuple[Annotated[Number, Field(gt=0)], ...],
     BeforeValidator(lambda given: _several("periods", given)),
 ]
+
+
+FalseAlarmRate = Annotated[Number, AfterValidator(check_false_alarm_rate)]

@@ -101,20 +101,20 @@ class Manifest(Frozen):
     def family(self) -> "Family":
         """The family of the model. One that builds on another also has that one's details."""
         of_task = [family for family in self.FAMILIES if family.task == self.task]
-        present = [family for family in of_task if getattr(self, family.details.KEY)]
+        present = [family for family in of_task if getattr(self, family.schema.details.KEY)]
         return present[-1] if present else of_task[0]
 
     @property
     def takes_series(self) -> bool:
         """Whether the rows of one request are a series, oldest first, and not independent."""
-        return self.family.details.of(self).takes_series
+        return self.family.schema.details.of(self).takes_series
 
     @classmethod
     def with_details_of(cls, families: Sequence["Family"], module: str) -> "type[Manifest]":
         """The whole stored format: these fields, and one for the details of each family."""
         fields: dict[str, Any] = {
-            family.details.KEY: (
-                family.details | None,
+            family.schema.details.KEY: (
+                family.schema.details | None,
                 Field(None, description=f"Set for models of the {family.name} family."),
             )
             for family in families

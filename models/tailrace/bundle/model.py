@@ -1,8 +1,10 @@
 """What the models of every task share."""
 
+import html
 import os
+from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, TypedDict, cast
 
 import numpy as np
 
@@ -12,16 +14,38 @@ from tailrace.bundle.fields.encoder import FieldEncoder
 from tailrace.bundle.manifest import Manifest
 from tailrace.bundle.runtime import Runtime
 from tailrace.errors import InputError, Notice
-from tailrace.evaluate.validation import Validation
+from tailrace.evaluate.validation import Check, ColumnLists, Validation
+from tailrace.schema import NoticeJson
+from tailrace.typing import TableLike, pd
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-_FEWEST_ROWS_JUDGED = 20
+_FEWEST_ROWS_VALIDATED = 20
 
 
-class Model:
-    """A manifest and its graph, ready to answer. It is immutable and safe to share by threads."""
+class Evaluation(TypedDict):
+    """A model's validation on new data, in plain JSON types."""
+
+    task: str
+    method: str
+    passed: bool
+    rows: int
+    checks: list[dict[str, str | float | bool]]
+    figures: dict[str, float]
+    tables: dict[str, ColumnLists]
+    warnings: list[NoticeJson]
+
+
+class Model(ABC):
+    """A trained model, from `tailrace.train` or `tailrace.load`.
+
+    It is immutable and may be shared by threads. A copy or a pickle holds the bytes of its bundle.
+
+    Attributes
+    ----------
+    manifest : Manifest
+        Its columns, settings, fitted tails and validation.
+    graph : bytes
+        The ONNX graph.
+    """
 
     _TAKES_UNSEEN_CATEGORIES: ClassVar[bool] = False
     _TAKES_ANY_GAPS: ClassVar[bool] = False
@@ -31,6 +55,7 @@ class Model:
         manifest.check_digest(graph)
         self.manifest = manifest
         self.graph = graph
+        self._device = device
         self.encoder = (
             Encoder(
                 manifest.columns,
@@ -46,6 +71,7 @@ class Model:
 
     @property
     def warnings(self) -> list[Notice]:
+        """What was left out of the training data, or was doubtful."""
         return list(self.manifest.warnings)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -55,28 +81,41 @@ class Model:
         (path / GRAPH_FILE).write_bytes(self.graph)
         (path / MANIFEST_FILE).write_bytes(self.manifest.to_json())
 
-    def evaluate(self, data: Any) -> dict[str, Any]:
-        """The model card's held-out checks, figures and tables on new data, as plain JSON types."""
-        validation, given = self._evaluated(data)
-        notices = [] if validation.rows == given else [_left_out(given, validation.rows)]
-        return {
-            "task": self.manifest.task,
-            "method": self.manifest.method,
-            **validation.model_dump(mode="json"),
-            "warnings": [notice._asdict() for notice in notices],
-        }
+    def evaluate(self, data: TableLike) -> Evaluation:
+        """Run the checks of the model card on new data.
 
-    def _evaluated(self, data: Any) -> tuple[Validation, int]:
-        """The record on `data`, and how many rows that has."""
+        Parameters
+        ----------
+        data : table or fields
+            At least 20 usable rows, with the target if the model has one.
+
+        Returns
+        -------
+        dict
+            `passed`, `rows`, `checks`, `figures`, `tables` and `warnings`.
+        """
+        validation, given = self._validate_data(data)
+        notices = [] if validation.rows == given else [_left_out(given, validation.rows)]
+        found = {"task": self.manifest.task, "method": self.manifest.method}
+        found |= validation.model_dump(mode="json")
+        return cast(Evaluation, found | {"warnings": [notice._asdict() for notice in notices]})
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The held-out checks: the `observed` and `expected` counts, and whether each `passed`."""
+        checks = [check.model_dump() for check in self.manifest.validation.checks]
+        return pd.DataFrame(checks, columns=[*Check.model_fields])
+
+    def _validate_data(self, data: Any) -> tuple[Validation, int]:
+        """The validation on `data`, and the number of rows that were given."""
         from tailrace.data.frames import as_frame
         from tailrace.data.time.ordering import time_order
 
         frame = as_frame(data).rename(columns=str)
-        return self._judge(frame, time_order(frame)), len(frame)
+        return self._validate(frame, time_order(frame)), len(frame)
 
-    def _judge(self, frame: "pd.DataFrame", order: np.ndarray | None) -> Validation:
-        """The task's record on a table. `order` puts its rows in time order, if they have times."""
-        raise NotImplementedError
+    @abstractmethod
+    def _validate(self, frame: "pd.DataFrame", order: np.ndarray | None) -> Validation:
+        """The validation on a table. `order` puts its rows in time order, if they have times."""
 
     def warm(self) -> None:
         """Run the graph once, so that the first request does not pay for setting it up."""
@@ -91,14 +130,31 @@ class Model:
             f"{manifest.training_rows:,} training rows, {verdict} its held-out checks>"
         )
 
+    def _repr_html_(self) -> str:
+        return f"<p>{html.escape(repr(self)[1:-1])}</p>{self.to_frame().to_html(index=False)}"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        if not isinstance(self._device, str):
+            raise TypeError("a model that was not exported has no bundle to copy")
+        # The machine that reads a pickle may lack this one's GPU.
+        device = "cpu" if self._device == "cpu" else "auto"
+        return _reopen, (type(self.manifest), self.manifest.to_json(), self.graph, device)
+
+
+def _reopen(schema: type[Manifest], manifest_json: bytes, graph: bytes, device: str) -> Model:
+    manifest = schema.from_json(manifest_json)
+    return manifest.family.model()(manifest, graph, device)
+
 
 def _left_out(given: int, used: int) -> Notice:
-    return Notice("rows_left_out", f"{given - used:,} of {given:,} rows lack what judging needs.")
+    return Notice(
+        "rows_left_out", f"{given - used:,} of {given:,} rows lack values that the checks need."
+    )
 
 
 def check_enough(rows: int) -> None:
-    """Refuse to judge a model on next to nothing, where every check would pass."""
-    if rows < _FEWEST_ROWS_JUDGED:
+    """Refuse to validate a model on so few rows that every check would pass."""
+    if rows < _FEWEST_ROWS_VALIDATED:
         raise InputError(
-            f"evaluating takes at least {_FEWEST_ROWS_JUDGED} usable rows, and there are {rows}"
+            f"evaluating takes at least {_FEWEST_ROWS_VALIDATED} usable rows, and there are {rows}"
         )

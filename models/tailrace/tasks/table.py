@@ -1,27 +1,21 @@
-"""The table of families and their methods. It loads neither torch nor pandas."""
+"""The methods and questions of all families. It loads neither torch nor pandas."""
 
 from collections.abc import Mapping
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tailrace.bundle.manifest import Manifest
 from tailrace.errors import InputError
-from tailrace.tasks import anomaly, eta, predict, quantile, scenario, storm
+from tailrace.tasks import FAMILIES
 from tailrace.tasks.family import Family
 from tailrace.training.options import DATA_OPTIONS, Method, TaskOptions
 
-# A family stands after any that it builds on. The first family of a task is its default.
-FAMILIES = (
-    quantile.FAMILY,
-    anomaly.FAMILY,
-    scenario.FAMILY,
-    storm.FAMILY,
-    predict.FAMILY,
-    eta.FAMILY,
-)
+if TYPE_CHECKING:
+    from tailrace.bundle.model import Model
 
 METHODS = tuple(method for family in FAMILIES for method in family.methods)
 TASKS = tuple(dict.fromkeys(family.task for family in FAMILIES))
+QUESTIONS = tuple(dict.fromkeys(q for family in FAMILIES for q in family.schema.questions))
 StoredManifest = Manifest.with_details_of(FAMILIES, __name__)
 
 
@@ -30,7 +24,22 @@ def family_of(method: Method) -> Family:
 
 
 def methods(task: str) -> list[str]:
-    """The names of a task's methods, the default first."""
+    """List the methods that `train` offers for a task.
+
+    Parameters
+    ----------
+    task : {"quantile", "anomaly", "scenario", "predict"}
+
+    Returns
+    -------
+    list of str
+        Their names, with the default first.
+
+    Examples
+    --------
+    >>> methods("anomaly")[:3]
+    ['auto', 'knn', 'gpd-classifier']
+    """
     if task not in TASKS:
         raise InputError(f"unknown task {str(task)[:40]!r}: choose from {', '.join(TASKS)}")
     return [method.name for method in METHODS if method.task == task]
@@ -85,3 +94,9 @@ def _line_for(task: str, method: str | None, given: Mapping[str, Any], fields: b
     if method in (None, "auto") and (fields or given.keys() & DATA_OPTIONS):
         return next((f.methods[0] for f in FAMILIES if f.task == task and f.takes_fields), line)
     return line
+
+
+def open_bundle(manifest_json: bytes, graph: bytes, device: str = "auto") -> "Model":
+    """The model that the bytes of its two files hold."""
+    manifest = StoredManifest.from_json(manifest_json)
+    return manifest.family.model()(manifest, graph, device)

@@ -1,12 +1,15 @@
 """Answers as JSON, CSV or Arrow, written piece by piece so that no size needs much memory."""
 
 import io
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import orjson
+
+from tailrace.bundle.question import Answer
 
 JSON = "application/json"
 CSV = "text/csv"
@@ -47,7 +50,7 @@ def json_pieces(
     for name, blocks in lists.items():
         yield b",%b:[" % to_json(name)
         for index, piece in enumerate(chain.from_iterable(map(pieces, blocks))):
-            yield b"," * (index > 0) + to_json(piece)[1:-1]
+            yield (b"," if index else b"") + to_json(piece)[1:-1]
         yield b"]"
     yield b"}"
 
@@ -57,20 +60,22 @@ def table_pieces(
     labels: Sequence[str],
     blocks: Iterable[Iterable[np.ndarray]],
     about: Mapping[str, Any] | None = None,
+    fields: Sequence[object] = (),
 ) -> Iterator[bytes]:
     """A CSV or Arrow table. A block holds arrays of the same rows; a matrix is several columns.
 
-    Arrow carries `about` as JSON, under `tailrace` in its schema's metadata.
+    Arrow carries `about` as JSON, under `tailrace` in its schema's metadata, and `fields` likewise.
     """
     import pyarrow as pa
     import pyarrow.csv
 
     def safe(texts: Iterable[str]) -> list[str]:
         """A spreadsheet would run a cell that starts like a formula."""
-        return ["'" * (media_type == CSV and t.startswith(_FORMULA_SIGNS)) + t for t in texts]
+        return [f"'{t}" if media_type == CSV and t.startswith(_FORMULA_SIGNS) else t for t in texts]
 
     open_writer = pyarrow.csv.CSVWriter if media_type == CSV else pa.ipc.new_stream
-    names, metadata = safe(labels), {"tailrace": to_json(about)} if about else None
+    names = safe(labels)
+    metadata = {"tailrace": to_json(about), "tailrace_fields": to_json(fields)} if about else None
     sink, writer = io.BytesIO(), None
     for block in blocks:
         columns = [column for array in block for column in np.atleast_2d(array.T)]
@@ -82,6 +87,35 @@ def table_pieces(
     if writer:
         writer.close()
         yield _drained(sink)
+
+
+def answer_pieces(media_type: str, answer: Answer, rows_at_once: int) -> Iterator[bytes]:
+    """An answer as CSV, or as Arrow from which `answer_from_arrow` gives it back."""
+    fields = [
+        (name, values.shape[1:], values.dtype == object and not isinstance(values[0], str))
+        for name, values in answer.items()
+    ]
+    count = len(next(iter(answer.values()))) // rows_at_once + 1
+    blocks = zip(*(np.array_split(values, count) for values in answer.values()), strict=True)
+    return table_pieces(media_type, answer.headings, blocks, answer.about, fields)
+
+
+def answer_from_arrow(content: bytes) -> Answer:
+    import pyarrow as pa
+
+    table = pa.ipc.open_stream(content).read_all()
+    answer, at = Answer({}, orjson.loads(table.schema.metadata[b"tailrace"])), 0
+    for name, shape, is_json in orjson.loads(table.schema.metadata[b"tailrace_fields"]):
+        part = table.select(range(at, at := at + math.prod(shape)))
+        columns = [column.to_numpy() for column in part.columns]
+        if shape:
+            answer[name] = np.column_stack(columns)
+            answer.labels = {**answer.labels, name: part.column_names}
+        else:
+            answer[name] = (
+                np.fromiter(map(orjson.loads, columns[0]), object) if is_json else columns[0]
+            )
+    return answer
 
 
 def _drained(sink: io.BytesIO) -> bytes:

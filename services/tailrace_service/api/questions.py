@@ -1,204 +1,55 @@
-"""What can be asked of a model, defined once for REST, gRPC, the inference protocol and the CLI."""
+"""The steps of asking a model that REST, gRPC, the inference protocol and the CLI share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, NotRequired
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import orjson
-from pydantic import AfterValidator
-from typing_extensions import TypedDict
 
-from tailrace.bundle.checks import DEFAULT_FALSE_ALARM_RATE, check_false_alarm_rate
+from tailrace.bundle.manifest import Manifest
+from tailrace.bundle.question import Question, RowQuestion, SampleQuestion
 from tailrace.errors import InputError
-from tailrace.schema import Number, Options
-from tailrace.tasks.predict.schema import PredictQuery
-from tailrace.tasks.quantile.schema import QuantileQuery, check_level
+from tailrace.schema import Options
+from tailrace.tasks.scenario.schema import ScenarioQuery
+from tailrace.tasks.table import QUESTIONS
 from tailrace_service.api import limits
-from tailrace_service.api.fields import grid_of
 from tailrace_service.api.texts import parse_texts
 
 if TYPE_CHECKING:
     from tailrace.bundle.encoder import Encoder
     from tailrace.bundle.model import Model
 
-Columns = dict[str, np.ndarray]
-"""An answer's arrays by field name. The first axis of each runs over the request's rows."""
+ROW_QUESTIONS = {q.name: q for q in QUESTIONS if isinstance(q, RowQuestion)}
+SAMPLE_QUESTIONS = {q.name: q for q in QUESTIONS if isinstance(q, SampleQuestion)}
+
+Drawn = tuple[dict[str, Any], Iterator[np.ndarray]]
+"""A scenario answer without its rows, and the rows in blocks that are drawn as they are read."""
 
 
-class ScoreOptions(Options):
-    false_alarm_rate: Annotated[Number, AfterValidator(check_false_alarm_rate)] = (
-        DEFAULT_FALSE_ALARM_RATE
-    )
-    """A row is an anomaly when its p-value is below this."""
-    explain: bool = False
-    """Name the columns that make each row unusual."""
+def require_question(name: str, manifest: Manifest, question: Question) -> None:
+    if manifest.task != question.task:
+        raise InputError(
+            f"model {name!r} has task {manifest.task}, and {question.command} needs task "
+            f"{question.task}"
+        )
 
 
-class Reason(TypedDict):
-    """A column that makes a row unusual, and its share of the cause."""
+def draw_scenarios(
+    model: Any, version: int, query: ScenarioQuery, check: Callable[[], object] | None = None
+) -> Drawn:
+    head, blocks, summary = model.ask(query, check)
+    answer = head.model_dump() | {"version": version}
+    if (grid := model.manifest.answer_grid) is not None:
+        from tailrace.bundle.fields.grid import describe_grid
 
-    column: str
-    direction: Literal["high", "low", "unusual"]
-    share: float
-
-
-class ScoreAnswer(TypedDict):
-    """`label` comes from a model that knows classes."""
-
-    p_value: list[float]
-    score: list[float]
-    anomaly: list[bool]
-    label: NotRequired[list[str]]
-    explanation: NotRequired[list[list[Reason]]]
-    version: int
-
-
-class QuantilesAnswer(TypedDict):
-    """Each table is rows by probabilities. A number without bound is null."""
-
-    quantiles: list[list[float]]
-    shortfall: NotRequired[list[list[float | None]]]
-    bound: NotRequired[list[list[float | None]]]
-    ci_lower: NotRequired[list[list[float]]]
-    ci_upper: NotRequired[list[list[float]]]
-    threshold: NotRequired[list[float]]
-    scale: NotRequired[list[float]]
-    shape: NotRequired[list[float]]
-    out_of_range: list[bool]
-    period_unit: NotRequired[str]
-    version: int
-
-
-class ExceedanceOptions(Options):
-    level: Annotated[Number, AfterValidator(check_level)]
-    """The answer is P(target > level) for each row."""
-
-
-class ExceedanceAnswer(TypedDict):
-    probability: list[float]
-    version: int
-
-
-class PredictAnswer(TypedDict):
-    """A prediction is a number, a class, an alarm, or a list for several targets or a field."""
-
-    prediction: list[float | str | bool | list[float]]
-    probability: NotRequired[list[float | list[float]]]
-    quantiles: NotRequired[list[list[float]]]
-    samples: NotRequired[list[list[float]]]
-    severity: NotRequired[list[float]]
-    spread: NotRequired[list[float]]
-    extrapolating: list[bool]
-    classes: NotRequired[list[float | str | bool]]
-    level: NotRequired[float]
-    reference: NotRequired[str]
-    columns: NotRequired[list[str]]
-    grid: NotRequired[dict[str, Any]]
-    version: int
-
-
-class RowOperation(NamedTuple):
-    """A question that is answered row by row, so that requests can share one run."""
-
-    name: str
-    task: str
-    summary: str
-    options: type[Options]
-    answer: type
-    run: Callable[[Any, np.ndarray, Any], Columns]
-    width: Callable[[Any, Any], int]
-    """Given the model and the options, about how many values the answer has for each row."""
-
-    def about(self, model: Any, version: int, options: Any) -> dict[str, Any]:
-        """The fields of an answer that are not by row."""
-        if getattr(options, "periods", None):
-            return {"version": version, "period_unit": model.period_unit}
-        if self.task == "predict":
-            return {"version": version} | model.stated | grid_of(model)
-        return {"version": version}
-
-
-def _quantiles_width(_: Any, query: QuantileQuery) -> int:
-    tables = 1 + query.shortfall + query.conformal + 2 * (query.confidence is not None)
-    return tables * len(query.probabilities or query.periods or ()) + 4
-
-
-def _predict(model: Any, rows: np.ndarray, query: PredictQuery) -> Columns:
-    answer = model.answer_table(rows, query)
-    if answer["prediction"].dtype.kind == "U":
-        answer["prediction"] = answer["prediction"].astype(object)
-    return answer
-
-
-SCORE = RowOperation(
-    "score",
-    "anomaly",
-    "How unusual each row is",
-    ScoreOptions,
-    ScoreAnswer,
-    lambda model, rows, o: model.score_table(rows, o.false_alarm_rate, o.explain).columns(),
-    lambda _, options: 100 if options.explain else 3,
-)
-QUANTILES = RowOperation(
-    "quantiles",
-    "quantile",
-    "Quantiles of the target, given each row",
-    QuantileQuery,
-    QuantilesAnswer,
-    lambda model, rows, query: model.answer_table(rows, query),
-    _quantiles_width,
-)
-FORECAST = RowOperation(
-    "forecast",
-    "quantile",
-    "Quantiles of the target after the end of a history",
-    QuantileQuery,
-    QuantilesAnswer,
-    lambda model, rows, query: model.forecast_table(rows, query),
-    _quantiles_width,
-)
-EXCEEDANCE = RowOperation(
-    "exceedance",
-    "quantile",
-    "The chance that the target exceeds a level, given each row",
-    ExceedanceOptions,
-    ExceedanceAnswer,
-    lambda model, rows, options: {"probability": model.exceedance_table(rows, options.level)},
-    lambda *_: 1,
-)
-PREDICT = RowOperation(
-    "predict",
-    "predict",
-    "The target of each row, also beyond the range of the data",
-    PredictQuery,
-    PredictAnswer,
-    _predict,
-    lambda model, query: len(model.labels(query)),
-)
-ROW_OPERATIONS = (SCORE, QUANTILES, FORECAST, EXCEEDANCE, PREDICT)
-
-
-def headings(model: Any, options: Options, columns: Columns) -> list[str]:
-    """The headings of an answer as one flat table."""
-    if isinstance(options, PredictQuery):
-        return model.labels(options)
-    return options.labels() if isinstance(options, QuantileQuery) else list(columns)
-
-
-def takes_series(model: "Model") -> bool:
-    """Whether a request's rows are one series, oldest first."""
-    return getattr(model, "horizon", None) is not None
-
-
-def runs_whole(model: "Model", options: Options) -> bool:
-    """Whether a row's answer depends on its place, as in a series or with seeded samples."""
-    return takes_series(model) or bool(getattr(options, "samples", None))
+        answer["grid"] = describe_grid(grid)
+    return answer | ({"summary": summary.model_dump()} if summary else {}), blocks
 
 
 def checked_frame(model: "Model", frame: Any) -> np.ndarray:
     """`encoder.table` for a table that may have times."""
-    if takes_series(model):
+    if model.manifest.takes_series:
         from tailrace.data.time.ordering import time_order
 
         order = time_order(frame)
@@ -208,14 +59,14 @@ def checked_frame(model: "Model", frame: Any) -> np.ndarray:
 
 
 def checked_rows(encoder: "Encoder", rows: Any) -> np.ndarray:
-    """`encoder.table`, within the limit: rows that leave columns out take more room than a body."""
+    """`encoder.table`, within the size limit, which a small body of sparse rows could exceed."""
     count = len(next(iter(rows.values()), ())) if type(rows) is dict else len(rows)
     limits.require_at_most(count * len(encoder.names), limits.BODY_VALUES, "the number of values")
     return encoder.table(rows)
 
 
-def checked_options(schema: type[Options], given: dict[str, Any], texts: bool = False) -> Options:
-    """Callers repeat their options, and the very same object is the quickest key to coalesce by.
+def checked_query(schema: type[Options], given: dict[str, Any], texts: bool = False) -> Options:
+    """A validated query. Equal requests get the same object, by which the batcher groups them.
 
     With `texts`, a list may be written as on a command line.
     """
@@ -236,10 +87,3 @@ def _repeated(schema: type[Options], text: bytes, texts: bool) -> Options:
 
 def _checked(schema: type[Options], given: dict[str, Any], texts: bool) -> Options:
     return schema.checked(parse_texts(schema, given) if texts else given)
-
-
-def require_task(name: str, model: "Model", task: str, question: str) -> None:
-    if model.manifest.task != task:
-        raise InputError(
-            f"model {name!r} has task {model.manifest.task}, and {question} needs task {task}"
-        )

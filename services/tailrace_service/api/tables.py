@@ -7,6 +7,8 @@ import tailrace
 from tailrace.errors import InputError
 from tailrace_service.api import limits
 
+Cell = float | str | bool | None
+
 _ARROW_FILE = b"ARROW1"
 
 

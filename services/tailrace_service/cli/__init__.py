@@ -2,37 +2,60 @@
 
 import atexit
 import gc
+import re
 import sys
-from importlib import import_module
-from keyword import iskeyword
-from typing import Annotated
+from itertools import chain
+from pkgutil import resolve_name
+from typing import Annotated, Any, cast
 
 import typer
 
+import tailrace
 from tailrace.errors import InputError
+from tailrace.tasks import FAMILIES
 from tailrace_service.errors import RefusalError, UnavailableError
 
-# Each command is the function of that name in the module named here.
-COMMANDS = {
-    "levels": ("levels", "Return levels with intervals, from a file."),
-    "watch": ("watch", "Raise alarms on a pipe, a file or a Prometheus query."),
-    "train": ("training", "Train a model on a file and publish it."),
-    "models": ("training", "List the published models."),
-    "score": ("queries", "Anomaly p-values for the rows of a file."),
-    "quantiles": ("queries", "Extreme quantiles for the rows of a file."),
-    "forecast": ("queries", "Extreme quantiles for the step after the end of a file."),
-    "exceedance": ("queries", "The chance of exceeding a level, for the rows of a file."),
-    "predict": ("queries", "Predictions for the rows or fields of a file."),
-    "sample": ("sampling", "Draw scenarios from a model."),
-    "evaluate": ("evaluation", "Run a model's held-out checks on new data."),
-    "backtest": ("evaluation", "Refit forward in time and test the breaches."),
-    "dependence": ("dependence", "Which columns are extreme together, also further out."),
-    "export": ("transfer", "Write models, data sets and streams to one archive."),
-    "import": ("transfer", "Take in an archive, or a saved model."),
-    "delete": ("transfer", "Delete a model, a version, a data set or a stream."),
-    "serve": ("running", "Run the REST and gRPC service, with a training worker."),
-    "worker": ("running", "Run a training worker."),
-    "demo": ("demo", "Open the dashboard on real data, trained models and a live stream."),
+# Each command's function, imported only when it is run, and its line in the help. The commands
+# that ask a model have no function of their own: they come from the tasks' questions.
+COMMANDS: dict[str, tuple[str | None, str]] = {
+    "levels": ("tailrace_service.cli.levels:levels", "Return levels with intervals, from a file."),
+    "watch": (
+        "tailrace_service.cli.watch:watch",
+        "Raise alarms on a pipe, a file or a Prometheus query.",
+    ),
+    "train": ("tailrace_service.cli.training:train", "Train a model on a file and publish it."),
+    "models": ("tailrace_service.cli.training:models", "List the published models."),
+    **{name: (None, line) for family in FAMILIES for name, line in family.commands.items()},
+    "evaluate": (
+        "tailrace_service.cli.evaluation:evaluate",
+        "Run a model's held-out checks on new data.",
+    ),
+    "backtest": (
+        "tailrace_service.cli.evaluation:backtest",
+        "Refit forward in time and test the breaches.",
+    ),
+    "dependence": (
+        "tailrace_service.cli.dependence:dependence",
+        "Which columns are extreme together, also further out.",
+    ),
+    "export": (
+        "tailrace_service.cli.transfer:export",
+        "Write models, data sets and streams to one archive.",
+    ),
+    "import": ("tailrace_service.cli.transfer:import_", "Take in an archive, or a saved model."),
+    "delete": (
+        "tailrace_service.cli.transfer:delete",
+        "Delete a model, a version, a data set or a stream.",
+    ),
+    "serve": (
+        "tailrace_service.cli.running:serve",
+        "Run the REST and gRPC service, with a training worker.",
+    ),
+    "worker": ("tailrace_service.cli.running:worker", "Run a training worker."),
+    "demo": (
+        "tailrace_service.cli.demo:demo",
+        "Open the dashboard on real data, trained models and a live stream.",
+    ),
 }
 
 
@@ -50,9 +73,7 @@ def main() -> None:
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(f"tailrace {version('tailrace')}")
+        print(f"tailrace {tailrace.__version__}")
         raise typer.Exit
 
 
@@ -64,8 +85,43 @@ def _options(
 
 
 def _app(arguments: list[str]) -> typer.Typer:
-    """The command tree. Moves a command to the front, so that its options may precede it."""
-    app = typer.Typer(
+    """The command tree. Moves the command to the front, so that its options may precede it."""
+    for at, word in enumerate(arguments):
+        if word in COMMANDS:
+            app = _with_command(word)
+            if at == 0 or not _takes_value(arguments[at - 1], app, word):
+                arguments.insert(0, arguments.pop(at))
+                return app
+    app = _bare_app()
+    for name, (_, summary) in COMMANDS.items():
+        app.command(name, short_help=summary)(lambda: None)
+    return app
+
+
+def _takes_value(word: str, app: typer.Typer, name: str) -> bool:
+    """Whether `word` is an option, and not one of the command's flags."""
+    options = cast(Any, typer.main.get_command(app)).commands[name].params
+    flags = [o.opts + o.secondary_opts for o in options if getattr(o, "is_flag", False)]
+    return bool(re.fullmatch(r"--[\w-]+|-[a-z]", word)) and word not in chain(["--help"], *flags)
+
+
+def _with_command(name: str) -> typer.Typer:
+    from tailrace_service.cli.common import expand_options
+
+    function, summary = COMMANDS[name]
+    if function is None:
+        from tailrace_service.cli.queries import command_for
+
+        command = command_for(name)
+    else:
+        command = resolve_name(function)
+    app = _bare_app()
+    app.command(name, help=command.__doc__ or summary)(expand_options(command))
+    return app
+
+
+def _bare_app() -> typer.Typer:
+    return typer.Typer(
         help="Extreme value theory as a service.",
         callback=_options,
         no_args_is_help=True,
@@ -73,17 +129,3 @@ def _app(arguments: list[str]) -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    asked = next((word for word in arguments if word in COMMANDS), None)
-    if asked is None:
-        for name, (_, summary) in COMMANDS.items():
-            app.command(name, short_help=summary)(lambda: None)
-        return app
-
-    from tailrace_service.cli.common import expand_options
-
-    arguments.remove(asked)
-    arguments.insert(0, asked)
-    module, summary = COMMANDS[asked]
-    command = getattr(import_module(f"{__name__}.{module}"), asked + "_" * iskeyword(asked))
-    app.command(asked, help=command.__doc__ or summary)(expand_options(command))
-    return app

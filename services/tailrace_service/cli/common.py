@@ -78,10 +78,11 @@ def _option(name: str, field: FieldInfo, hidden: bool) -> inspect.Parameter:
     default = None if field.is_required() or field.default_factory else field.default
     if isinstance(default, list | tuple):
         default = ",".join(item if isinstance(item, str) else f"{item:g}" for item in default)
+    described = " ".join((field.description or "").split())
     option = typer.Option(
         _flag_names(name) if flag else "--" + name.replace("_", "-"),
         *([f"-{name}"] if len(name) == 1 else []),
-        help=" ".join((field.description or "").split()) + " [required]" * field.is_required(),
+        help=f"{described} [required]" if field.is_required() else described,
         metavar=None if flag else "|".join(words + forms),
         hidden=hidden,
         show_default=str(default) if default else False,

@@ -2,6 +2,7 @@
 
 from tailrace.data.options import ReadOptions
 from tailrace.tasks.quantile.backtest.options import BacktestOptions
+from tailrace_service.cli.backend import Remote
 from tailrace_service.cli.common import (
     AsJson,
     File,
@@ -10,8 +11,7 @@ from tailrace_service.cli.common import (
     read_file,
     training_progress,
 )
-from tailrace_service.cli.queries import Name, open_published
-from tailrace_service.cli.remote import Remote
+from tailrace_service.cli.queries import Name
 from tailrace_service.cli.summaries import Report, check_destination, print_summary, write_page
 from tailrace_service.settings import Settings
 
@@ -34,16 +34,13 @@ def evaluate(
 
     if report:
         check_destination(report, file)
-    if client := remote.client():
-        pinned = client.model(name).pinned()
-        model, version = pinned.download(settings.device), pinned.description["version"]
-    else:
-        model, version = open_published(settings, name)
+    published = remote.backend(settings).model(name)
+    model = published.download(settings.device)
     evaluation = model.evaluate(read_file(file, reading))
     if report:
         write_page(report, model_card(model.manifest, evaluation))
     if as_json:
-        print_json(evaluation | {"version": version})
+        print_json({**evaluation, "version": published.version})
     else:
         print_summary(cards.summarise(model.manifest, evaluation))
         print_warnings(evaluation["warnings"])

@@ -1,31 +1,20 @@
 """`tailrace levels`: return levels from a file, as a table, JSON, a report or a grid."""
 
-import html
-from collections.abc import Callable
-from functools import partial
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from tailrace.data.options import ReadOptions
 from tailrace.errors import InputError
 from tailrace.tails.settings import FitSettings, LevelQuery
+from tailrace_service.cli.backend import LevelsFound, Remote
 from tailrace_service.cli.common import AsJson, File, print_json, print_warnings, read_file
-from tailrace_service.cli.remote import Remote
 from tailrace_service.cli.summaries import Report, check_destination, print_summary, write_page
 
-if TYPE_CHECKING:
-    from tailrace.report.wording import Panel, Summary
-    from tailrace_service.client import Client
-
-Found = tuple[Any, "Summary", "Callable[[], list[Panel]]"]
-"""The JSON answer, its wording, and what makes its figures."""
-
-ColumnName = Annotated[str | None, typer.Option(help="The column, or a grid's variable, to fit.")]
+FittedColumn = Annotated[str | None, typer.Option(help="The column, or a grid's variable, to fit.")]
 Dim = Annotated[str | None, typer.Option(help="A grid's dimension to fit along; by default time.")]
-Output = Annotated[
+GridOutput = Annotated[
     Path | None, typer.Option("--output", "-o", help="Write a grid's results to .nc or .zarr.")
 ]
 
@@ -36,10 +25,10 @@ def levels(
     settings: FitSettings,
     reading: ReadOptions,
     remote: Remote,
-    column: ColumnName = None,
+    column: FittedColumn = None,
     report: Report = None,
     dim: Dim = None,
-    output: Output = None,
+    output: GridOutput = None,
     as_json: AsJson = False,
 ) -> None:
     """Return levels with intervals, for a column of a table or each cell of a grid.
@@ -62,9 +51,9 @@ def levels(
             # A single station: the variables on the same axis may serve as its covariates.
             alike = [name for name in data.data_vars if data[name].dims == field.dims]
             data, column = data[alike].squeeze(), str(field.name)
-        client = remote.client()
-        work = partial(_from_server, client, bool(report)) if client else _of_table
-        answer, summary, panels = work(data, column, settings, query)
+        answer, summary, panels = remote.backend().levels(
+            data, column, settings, query, bool(report)
+        )
 
     if report:
         from tailrace.report.page import render
@@ -80,22 +69,6 @@ def levels(
     print_warnings({"message": message} for message in summary.warnings)
 
 
-def _page() -> Any:
-    """Imported only for a report, since it loads Plotly."""
-    return import_module("tailrace.report.page")
-
-
-def _of_table(data: Any, column: str | None, settings: FitSettings, query: LevelQuery) -> Found:
-    from tailrace.report.fit_summary import summarise
-    from tailrace.tails.fit.answer import levels_answer
-    from tailrace.tails.fit.fitting import fit_table
-
-    fit = fit_table(data, column, settings)
-    found = levels_answer(fit, query)
-    summary = summarise(fit, query, found)
-    return {**found, "cached": False}, summary, lambda: _page().fit_panels(fit, query)
-
-
 def _of_grid(
     data: Any,
     field: Any,
@@ -103,35 +76,17 @@ def _of_grid(
     settings: FitSettings,
     query: LevelQuery,
     output: Path | None,
-) -> Found:
+) -> LevelsFound:
     from tailrace.report.grid_summary import grid_answer, summarise_grid
     from tailrace_service.cli.grids import run_grid
 
     grid, results = run_grid(data, field, dim, settings, query, output)
     answer = grid_answer(grid, results, query)
     summary = summarise_grid(grid, answer)
-    return answer, summary, lambda: _page().grid_panels(grid, results, summary)
 
+    def panels() -> Any:
+        from tailrace.report.page import grid_panels
 
-def _from_server(
-    client: "Client",
-    drawn: bool,
-    data: Any,
-    column: str | None,
-    settings: FitSettings,
-    query: LevelQuery,
-) -> Found:
-    from tailrace.report.wording import Panel, Summary, Table
+        return grid_panels(grid, results, summary)
 
-    asked = settings.model_dump(exclude_unset=True) | query.model_dump(exclude_unset=True)
-    found = client.levels_report(data, column=column, figures="all" if drawn else "none", **asked)
-    found["tables"] = [Table(**table) for table in found["tables"]]
-    summary = Summary(*(found[name] for name in Summary._fields))
-    panels = [Panel(partial(_figure, shown), shown["caption"]) for shown in found["figures"]]
-    return found["result"], summary, lambda: panels
-
-
-def _figure(shown: dict[str, Any]) -> Any:
-    import plotly.graph_objects as go
-
-    return go.Figure(shown["data"], shown["layout"] | {"title": html.escape(shown["title"])})
+    return answer, summary, panels

@@ -5,13 +5,16 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 
 import numpy as np
 import typer
 
 from tailrace.errors import InputError
 from tailrace_service.api.formats import ARROW, CSV, as_texts, table_pieces
+
+if TYPE_CHECKING:
+    from tailrace.bundle.manifest import Manifest
 
 _SCREENFUL = 40
 
@@ -36,8 +39,8 @@ def is_netcdf(output: Path | None) -> bool:
     return output is not None and output.suffix.lower() in (".nc", ".nc4")
 
 
-def require_fields(model: Any) -> None:
-    if model.manifest.answer_grid is None:
+def require_fields(manifest: "Manifest") -> None:
+    if manifest.answer_grid is None:
         raise InputError("NetCDF is for fields, and this model gives a table: name a .csv file")
 
 
@@ -71,7 +74,7 @@ def _for_reading(labels: Sequence[str], blocks: Iterable[Iterable[np.ndarray]]) 
             shown = frame[frame["anomaly"]]
             note = f"{len(frame) - len(shown):,} ordinary rows are left out: -o FILE keeps all.\n"
         text = shown.to_string(index=False, float_format=lambda number: brief(number, 4))
-        yield (f"{text}\n" * bool(len(shown)) + note).encode()
+        yield ((f"{text}\n" if len(shown) else "") + note).encode()
 
 
 def write(content: Iterable[bytes], output: Path | None) -> None:

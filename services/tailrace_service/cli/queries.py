@@ -1,73 +1,48 @@
 """Commands that ask a published model about the rows of a file, chunk by chunk."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import typer
 
+from tailrace.bundle.question import Answer, Question, RowQuestion
 from tailrace.data.notes import notes_of
 from tailrace.data.options import ReadOptions
 from tailrace.errors import InputError
 from tailrace.schema import Options
-from tailrace_service.api.fields import to_netcdf
+from tailrace.tasks.table import QUESTIONS
 from tailrace_service.api.formats import json_pieces
-from tailrace_service.api.questions import (
-    EXCEEDANCE,
-    FORECAST,
-    PREDICT,
-    QUANTILES,
-    SCORE,
-    Columns,
-    RowOperation,
-    headings,
-    require_task,
-    runs_whole,
-    takes_series,
-)
+from tailrace_service.api.questions import require_question
 from tailrace_service.cli import outputs
+from tailrace_service.cli.backend import Backend, PublishedModel, Remote
 from tailrace_service.cli.common import AsJson, File, progress_bars, read_file, warner
 from tailrace_service.cli.outputs import Output
-from tailrace_service.cli.remote import Remote
 from tailrace_service.cli.summaries import check_destination
 from tailrace_service.settings import Settings
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from tailrace.bundle.model import Model
-    from tailrace_service.client import RemoteModel
-
 Name = Annotated[str, typer.Argument(help="A published model: NAME, or NAME@3 for a version.")]
-
-_NOT_BY_ROW = {"version", "period_unit", "classes", "level", "reference", "columns", "grid"}
-
-
-class Question(NamedTuple):
-    operation: RowOperation
-    options: Options
-    file: str
-    reading: ReadOptions
-    output: Path | None
-    as_json: bool
+Parts = Iterator[tuple["pd.Index | None", Answer]]
+"""The answer to each chunk of a file, with the times of its rows."""
 
 
-class Part(NamedTuple):
-    """The answer to one chunk."""
+def command_for(name: str) -> Callable[..., None]:
+    """The command that asks one of the tasks' questions."""
+    question = next(question for question in QUESTIONS if question.command == name)
+    if not isinstance(question, RowQuestion):
+        from tailrace_service.cli.sampling import sample
 
-    times: "pd.Index | None"
-    columns: Columns
-    headings: list[str]
-    about: dict[str, Any]
+        return sample
 
-
-def _row_command(operation: RowOperation) -> Any:
     def command(
         name: Name,
         file: File,
-        options: Options,
+        query: Options,
         reading: ReadOptions,
         settings: Settings,
         remote: Remote,
@@ -76,98 +51,50 @@ def _row_command(operation: RowOperation) -> Any:
     ) -> None:
         if output:
             check_destination(output, file)
-        question = Question(operation, options, file, reading, output, as_json)
-        if client := remote.client():
-            content = _from_server(client.model(name).pinned(), question)
+        model = open_model(remote.backend(settings), name, question, output)
+        asked, manifest = query.model_dump(exclude_unset=True), model.manifest
+        if outputs.is_netcdf(output):
+            return outputs.write(
+                [model.ask_netcdf(question, read_file(file, reading), asked)], output
+            )
+        if manifest.grid or question.runs_whole(manifest, query):
+            chunks: Iterable[Any] = [_whole(file, reading, manifest.takes_series)]
         else:
-            model, version = open_published(settings, name)
-            require_task(name, model, operation.task, operation.name)
-            content = _from_model(model, version, question)
-        outputs.write(content, output)
+            chunks = _chunks(file, reading, quiet=outputs.is_terminal(output))
+        parts = _answers(model, question, asked, chunks)
+        return outputs.write(_as_json(parts) if as_json else _as_table(parts, output), output)
 
-    command.__annotations__["options"] = operation.options
+    command.__annotations__["query"] = question.query
     return command
 
 
-score, quantiles, forecast, exceedance, predict = map(
-    _row_command, (SCORE, QUANTILES, FORECAST, EXCEEDANCE, PREDICT)
-)
+def open_model(
+    backend: Backend, name: str, question: Question, output: Path | None
+) -> PublishedModel:
+    """The model, if it can answer the question in the format of `output`."""
+    model = backend.model(name)
+    require_question(name, model.manifest, question)
+    if outputs.is_netcdf(output):
+        outputs.require_fields(model.manifest)
+    return model
 
 
-def open_published(settings: Settings, reference: str) -> tuple["Model", int]:
-    from tailrace_service.state import State
-    from tailrace_service.state.registry import split_reference
-
-    name, number = split_reference(reference)
-    registry = State(settings).registry
-    version = registry.get(name).find(number)
-    return registry.open(version, settings.device), version.version
-
-
-def _from_model(model: "Model", version: int, question: Question) -> Iterable[bytes]:
-    operation, options = question.operation, question.options
-    if outputs.is_netcdf(question.output):
-        outputs.require_fields(model)
-        rows = _whole(question)
-        columns = operation.run(model, model.encoder.table(rows), options)
-        return [to_netcdf(model, version, columns, rows)]
-    about, whole = operation.about(model, version, options), runs_whole(model, options)
-
-    def parts() -> Iterator[Part]:
-        done = 0
-        for chunk in _chunks(question, whole or bool(model.manifest.grid), takes_series(model)):
-            table = model.encoder.table(chunk, first_row=done + 1)
-            columns = operation.run(model, table, options)
-            yield Part(_times(chunk), columns, headings(model, options, columns), about)
-            done += len(table)
-
-    return _written(parts(), question)
-
-
-def _from_server(model: "RemoteModel", question: Question) -> Iterable[bytes]:
-    name, asked = question.operation.name, question.options.model_dump(exclude_unset=True)
-    if outputs.is_netcdf(question.output):
-        return [model.ask_netcdf(name, _whole(question), **asked)]
-
-    def part(chunk: Any) -> Part:
-        if question.as_json:
-            about = model.ask_json(name, chunk, **asked)
-            lists = [field for field in about if field not in _NOT_BY_ROW]
-            return Part(
-                None, {key: np.fromiter(about.pop(key), object) for key in lists}, [], about
-            )
-        found = model.ask(name, chunk, **asked)
-        columns = {str(at): values.to_numpy() for at, (_, values) in enumerate(found.items())}
-        return Part(_times(chunk), columns, [*found], found.attrs)
-
-    whole = model.takes_series or bool(asked.get("samples") or model.description["grid"])
-    return _written(map(part, _chunks(question, whole, model.takes_series)), question)
-
-
-def _whole(question: Question) -> Any:
-    return read_file(question.file, question.reading)
-
-
-def _times(chunk: Any) -> "pd.Index | None":
-    if hasattr(chunk, "coords"):
-        return next((index for index in chunk.indexes.values() if index.dtype.kind == "M"), None)
-    return chunk.index if chunk.index.name else None
-
-
-def _chunks(question: Question, whole: bool, in_order: bool) -> Iterator[Any]:
-    from tailrace.data.reader import read_chunks
+def _whole(file: str, reading: ReadOptions, oldest_first: bool) -> Any:
     from tailrace.data.time.ordering import time_order
 
-    done, options, warn = 0, question.reading.model_dump(exclude_unset=True), warner()
-    if whole:
-        rows = _whole(question)
-        warn(_noticed(rows))
-        order = time_order(rows) if in_order else None
-        yield rows if order is None else rows.iloc[order]
-        return
-    with progress_bars(outputs.is_terminal(question.output)) as bars:
+    rows = read_file(file, reading)
+    warner()(_noticed(rows))
+    order = time_order(rows) if oldest_first else None
+    return rows if order is None else rows.iloc[order]
+
+
+def _chunks(file: str, reading: ReadOptions, quiet: bool) -> Iterator[Any]:
+    from tailrace.data.reader import read_chunks
+
+    done, warn = 0, warner()
+    with progress_bars(quiet) as bars:
         bar = bars.add_task("reading", total=None)
-        for chunk in read_chunks(question.file, **options):
+        for chunk in read_chunks(file, **reading.model_dump(exclude_unset=True)):
             warn(_noticed(chunk))
             yield chunk
             done += len(chunk)
@@ -176,21 +103,38 @@ def _chunks(question: Question, whole: bool, in_order: bool) -> Iterator[Any]:
         raise InputError("the file has no rows")
 
 
+def _answers(
+    model: PublishedModel, question: RowQuestion, query: dict[str, Any], chunks: Iterable[Any]
+) -> Parts:
+    done = 0
+    for chunk in chunks:
+        # A forecast is for a time that the file does not have.
+        times = None if question.of_history else _times(chunk)
+        yield times, model.ask_in_order(question, chunk, query, done + 1)
+        done += len(chunk)
+
+
+def _as_json(parts: Parts) -> Iterable[bytes]:
+    answers = [answer for _, answer in parts]
+    lists = {name: [answer[name] for answer in answers] for name in answers[0]}
+    return chain(json_pieces(answers[0].about, lists), [b"\n"])
+
+
+def _as_table(parts: Parts, output: Path | None) -> Iterable[bytes]:
+    index, first = next(parts)
+    labels = first.headings if index is None else [str(index.name), *first.headings]
+    blocks = (
+        [*answer.values()] if times is None else [np.asarray(times), *answer.values()]
+        for times, answer in chain([(index, first)], parts)
+    )
+    return outputs.table(output, labels, blocks, first.about)
+
+
+def _times(chunk: Any) -> "pd.Index | None":
+    if hasattr(chunk, "coords"):
+        return next((index for index in chunk.indexes.values() if index.dtype.kind == "M"), None)
+    return chunk.index if chunk.index.name else None
+
+
 def _noticed(rows: Any) -> list[dict[str, str]]:
     return [notice._asdict() for notice in notes_of(rows).about(*rows)]
-
-
-def _written(parts: Iterator[Part], question: Question) -> Iterable[bytes]:
-    first = next(parts)
-    parts = chain([first], parts)
-    if question.as_json:
-        columns = [part.columns for part in parts]
-        lists = {field: [chunk[field] for chunk in columns] for field in first.columns}
-        return chain(json_pieces(first.about, lists), [b"\n"])
-    # A forecast is for a time that the file does not have.
-    if first.times is None or question.operation is FORECAST:
-        labels, blocks = first.headings, ([*part.columns.values()] for part in parts)
-    else:
-        labels = [str(first.times.name), *first.headings]
-        blocks = ([np.asarray(part.times), *part.columns.values()] for part in parts)
-    return outputs.table(question.output, labels, blocks, first.about)

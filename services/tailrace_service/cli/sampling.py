@@ -9,16 +9,13 @@ from typing import Any
 import numpy as np
 
 from tailrace.errors import InputError
-from tailrace.tasks.scenario.schema import ScenarioQuery
-from tailrace_service.api.fields import to_netcdf
+from tailrace.tasks.scenario.schema import SCENARIOS, ScenarioQuery
 from tailrace_service.api.formats import json_pieces, to_json
-from tailrace_service.api.questions import require_task
-from tailrace_service.api.scenarios import draw_scenarios
 from tailrace_service.cli import outputs
+from tailrace_service.cli.backend import Remote
 from tailrace_service.cli.common import AsJson, print_warnings, progress_bars
 from tailrace_service.cli.outputs import Output
-from tailrace_service.cli.queries import Name, open_published
-from tailrace_service.cli.remote import Remote
+from tailrace_service.cli.queries import Name, open_model
 from tailrace_service.settings import Settings
 
 
@@ -31,34 +28,25 @@ def sample(
     as_json: AsJson = False,
 ) -> None:
     """Draw scenarios from a model. Conditions are written --given 'a>3,b<-2'."""
-    client = remote.client()
     asked, as_fields = query.model_dump(exclude_unset=True), outputs.is_netcdf(output)
     if as_fields and (query.summary or as_json):
         raise InputError("a .nc file holds fields, and neither a summary nor JSON")
-    if client and as_fields:
-        return outputs.write([client.model(name).draw_netcdf(**asked)], output)
-    if client:
-        head, blocks = client.model(name).draw(**asked)
-    else:
-        model, version = open_published(settings, name)
-        require_task(name, model, "scenario", "sample")
-        if as_fields:
-            outputs.require_fields(model)
-        head, blocks = draw_scenarios(model, version, query)
+    model = open_model(remote.backend(settings), name, SCENARIOS, output)
+    # A file of fields comes whole, so one scenario is drawn first to learn the seed and the level.
+    head, blocks = model.draw(asked | {"n": 1} if as_fields else asked)
     if not as_json:
         _tell(head, query)
     blocks = _with_progress(blocks, query.n, outputs.is_terminal(output))
     content: Iterable[bytes]
     if as_fields:
-        about = {field: value for field, value in head.items() if field != "grid"}
-        content = [to_netcdf(model, version, np.concatenate([*blocks]), about)]
+        content = [model.draw_netcdf(asked | {"seed": head["seed"]})]
     elif query.summary:
         content = [to_json(head), b"\n"] if as_json else _summary_table(head["summary"], output)
     elif as_json:
         content = chain(json_pieces(head, {"rows": blocks}), [b"\n"])
     else:
         content = outputs.table(output, head["columns"], ([block] for block in blocks), head)
-    return outputs.write(content, output)
+    outputs.write(content, output)
 
 
 def _tell(head: dict[str, Any], query: ScenarioQuery) -> None:
@@ -75,7 +63,8 @@ def _tell(head: dict[str, Any], query: ScenarioQuery) -> None:
     if query.conditioned:
         chance, error = head["probability"], head["probability_error"]
         lines.append(f"One row is such a case with a chance of {chance:.3g} ± {error:.2g}.")
-        lines += ["The statistics are of such cases, and not of all rows."] * query.summary
+        if query.summary:
+            lines.append("The statistics are of such cases, and not of all rows.")
     if query.seed is None:
         lines.append(f"--seed {head['seed']} draws these rows again")
     for line in lines:

@@ -11,6 +11,7 @@ import tailrace
 from tailrace.data.options import ReadOptions
 from tailrace.errors import InputError
 from tailrace.schema import Options, Tail
+from tailrace_service.cli.backend import Remote
 from tailrace_service.cli.common import (
     AsJson,
     File,
@@ -19,12 +20,10 @@ from tailrace_service.cli.common import (
     read_file,
     training_progress,
 )
-from tailrace_service.cli.remote import Remote
 from tailrace_service.settings import Settings
-from tailrace_service.state import State
 from tailrace_service.state.jobs import Training
 
-Reference = Annotated[
+ReferenceText = Annotated[
     str | None,
     typer.Option(
         metavar="FILE|JSON",
@@ -57,7 +56,7 @@ def train(
     reading: ReadOptions,
     settings: Settings,
     remote: Remote,
-    reference: Reference = None,
+    reference: ReferenceText = None,
     unlabelled: Unlabelled = None,
     coordinates: Coordinates = None,
     save: Annotated[str | None, typer.Option(help="Also write the bundle to this folder.")] = None,
@@ -71,28 +70,15 @@ def train(
     given = {name: _stated_or_path(text) for name, text in named.items() if text}
     given |= common.model_dump(exclude_unset=True)
     training = training.model_copy(update={"options": training.options | given})
-    arguments, client = training.arguments(), remote.client()
-    if client is None:
-        registry = State(settings).registry
-        manual_changes = registry.check_task(training.name, training.task)
+    arguments, backend = training.arguments(), remote.backend(settings)
     data = read_file(file, reading)
     for name in named:
         if isinstance(path := training.options.get(name), str):
             arguments[name] = tailrace.read(path)
-    model: Any
     with training_progress() as progress:
-        arguments["progress"] = progress
-        if client:
-            model = client.train(data, name=training.name, promote=training.promote, **arguments)
-            description = model.description
-        else:
-            model = tailrace.train(data, device=settings.training_device, **arguments)
-            history = registry.publish(
-                training.name, model.manifest, model.graph, training.promote, manual_changes
-            )
-            description = registry.describe(history, history.last_version, model.manifest)
+        description = backend.train(training, data, arguments | {"progress": progress})
     if save:
-        model.save(save)
+        backend.model(f"{training.name}@{description['version']}").download("cpu").save(save)
     if as_json:
         print_json(description)
     else:
@@ -117,8 +103,7 @@ def _published(model: dict[str, Any]) -> str:
 
 
 def models(settings: Settings, remote: Remote, as_json: AsJson = False) -> None:
-    client = remote.client()
-    found = client.models() if client else State(settings).registry.describe_all()
+    found = remote.backend(settings).models()
     if as_json:
         print_json({"models": found})
     elif not found:

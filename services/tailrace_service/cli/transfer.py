@@ -8,12 +8,11 @@ import typer
 
 from tailrace.bundle import GRAPH_FILE, MANIFEST_FILE
 from tailrace.errors import InputError
+from tailrace_service.cli.backend import Remote
 from tailrace_service.cli.outputs import destination
-from tailrace_service.cli.remote import Remote
 from tailrace_service.settings import Settings
 from tailrace_service.state import State
-from tailrace_service.state.registry import Promote, split_reference
-from tailrace_service.state.streams import Streams
+from tailrace_service.state.registry import Promote
 
 if TYPE_CHECKING:
     from tailrace_service.state.archive import Contents
@@ -73,16 +72,7 @@ def delete(
     remote: Remote,
 ) -> None:
     """Delete a model, one of its versions, a data set or a stream. This cannot be undone."""
-    if client := remote.client():
-        from tailrace_service.client.connection import path_of
-
-        client.connection.delete(path_of(f"{kind}s", name))
-    elif kind == "model":
-        State(settings).registry.delete(*split_reference(name))
-    elif kind == "dataset":
-        State(settings).datasets.delete(name)
-    else:
-        Streams(State(settings).store).delete(name)
+    remote.backend(settings).delete(kind, name)
     print(f"Deleted {kind} {name}.")
 
 
@@ -98,4 +88,6 @@ def _counted(contents: "Contents") -> str:
         "data set": len(contents.datasets),
         "stream": len(contents.streams),
     }
-    return ", ".join(f"{count:,} {kind}{'s' * (count != 1)}" for kind, count in counts.items())
+    return ", ".join(
+        f"{count:,} {kind}{'' if count == 1 else 's'}" for kind, count in counts.items()
+    )

@@ -1,8 +1,7 @@
 """`tailrace watch`: alarms on standard input, a file, or a Prometheus query."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,37 +11,34 @@ import typer
 from tailrace.data.options import ReadOptions
 from tailrace.errors import InputError
 from tailrace.tails.stream.settings import StreamSettings
+from tailrace_service.cli.backend import Remote
 from tailrace_service.cli.common import AsJson, print_json, warner
 from tailrace_service.cli.prometheus import PrometheusSource, follow_query
-from tailrace_service.cli.remote import Remote
 from tailrace_service.settings import Settings
-from tailrace_service.state import State
-from tailrace_service.state.observations import Write, alarms_of, combine, write_to_one
-from tailrace_service.state.records import check_name
-from tailrace_service.state.streams import Streams, describe_all
+from tailrace_service.state.observations import Write, write_to_one
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from tailrace_service.client import Client
-
 _ROWS_AT_ONCE = 50_000
 _MOST_LATE = 20
 
-Source = Annotated[str | None, typer.Argument(help="A file to replay; by default standard input.")]
-ColumnName = Annotated[str | None, typer.Option(help="The column to watch.")]
+ReplayedFile = Annotated[
+    str | None, typer.Argument(help="A file to replay; by default standard input.")
+]
+WatchedColumn = Annotated[str | None, typer.Option(help="The column to watch.")]
 StreamId = Annotated[str | None, typer.Option(help="Keep the stream in the store, under this id.")]
 
 
 def watch(
-    file: Source = None,
+    file: ReplayedFile = None,
     *,
     source: PrometheusSource,
     wanted: StreamSettings,
     reading: ReadOptions,
     settings: Settings,
     remote: Remote,
-    column: ColumnName = None,
+    column: WatchedColumn = None,
     stream: StreamId = None,
     as_json: AsJson = False,
 ) -> None:
@@ -51,28 +47,14 @@ def watch(
     With --prometheus and --query, each series becomes a stream in the store, with one false alarm
     a month unless told otherwise. `tailrace serve` on the same store exports their alarms.
     """
-    client = remote.client()
+    backend = remote.backend(settings)
     if source.prometheus or source.query:
         if file or column or stream:
             raise InputError("a Prometheus query takes no file, --column or --stream")
-        if client:
-            answers = follow_query(source, wanted, client.streams(), partial(_send_many, client))
-        else:
-            store = State(settings).store
-            write = Streams(store).write_one
-            answers = follow_query(source, wanted, describe_all(store), lambda w: iter([write(w)]))
+        answers = follow_query(source, wanted, backend.streams(), backend.write_many)
     else:
         writes = _writes(file or "-", column, reading, stream or "input")
-        if client and stream:
-            kept = client.stream(stream, **wanted.model_dump(exclude_unset=True))
-            parts = (write.parts[0] for write in writes)
-            answers = (found for part in parts for found in kept.answers(part.values, part.times))
-        elif client:
-            raise InputError("with --server, name the stream to feed with --stream")
-        else:
-            answers = map(
-                _stored(stream, wanted, settings) if stream else _in_memory(wanted), writes
-            )
+        answers = chain.from_iterable(map(backend.writer(stream, wanted), writes))
     warn, points, anomalies, alarms = warner(), 0, 0, 0
     with suppress(KeyboardInterrupt):
         for answer in answers:
@@ -120,42 +102,6 @@ def _oldest_first(chunks: Iterator["pd.DataFrame"]) -> Iterator["pd.DataFrame"]:
         whole.attrs = parts[-1].attrs
         for start in range(0, len(whole), _ROWS_AT_ONCE):
             yield whole.iloc[start : start + _ROWS_AT_ONCE]
-
-
-def _in_memory(wanted: StreamSettings) -> Callable[[Write], dict[str, Any]]:
-    from tailrace.tails.stream.stream import Stream
-
-    stream = Stream(**wanted.model_dump())
-
-    def take(write: Write) -> dict[str, Any]:
-        (part,) = write.parts
-        observed = stream.observe(part.values, part.times)
-        return combine(write, [observed]) | {"alarms": alarms_of(part.id, {}, observed)}
-
-    return take
-
-
-def _stored(
-    stream_id: str, wanted: StreamSettings, settings: Settings
-) -> Callable[[Write], dict[str, Any]]:
-    streams = Streams(State(settings).store)
-    if wanted.model_fields_set:
-        streams.create(check_name("stream", stream_id), wanted, {})
-    # With no settings given, a stream that exists keeps its own.
-    return lambda write: streams.write_one(write._replace(settings=wanted))
-
-
-def _send_many(client: "Client", write: Write) -> Iterator[dict[str, Any]]:
-    from tailrace_service.client.streams import observe_many
-
-    assert write.settings is not None
-    rows = (
-        {"stream": part.id, "labels": part.labels, "value": value, "time": time}
-        for part in write.parts
-        for value, time in zip(part.values, np.asarray(part.times), strict=True)
-    )
-    while piece := [*islice(rows, _ROWS_AT_ONCE)]:
-        yield observe_many(client.connection, piece, write.settings.model_dump(exclude_none=True))
 
 
 def _line(alarm: dict[str, Any]) -> str:

@@ -3,41 +3,72 @@
 import hashlib
 import io
 import os
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, NamedTuple, Self, Unpack
 
-from tailrace.errors import InputError
+from tailrace.data.options import ReadArguments
+from tailrace.dependence.answer_schema import DependenceAnswer
+from tailrace.dependence.settings import DependenceArguments
+from tailrace.errors import InputError, Notice
+from tailrace.schema import Tail
+from tailrace.tails.settings import FitArguments, Interval, LevelArguments
+from tailrace.tails.stream.settings import StreamArguments
+from tailrace.tasks.arguments import AnyArguments
+from tailrace.training import Progress
 from tailrace.training.options import DATA_OPTIONS
+from tailrace.typing import Json, SeriesLike, TableLike, pd
 from tailrace_service.client.connection import Connection, as_query, path_of
-from tailrace_service.client.fits import RemoteFit, stated_law
-from tailrace_service.client.jobs import Progress, RemoteJob
+from tailrace_service.client.fits import RemoteFit, as_reference
+from tailrace_service.client.jobs import RemoteJob
 from tailrace_service.client.models import RemoteModel
-from tailrace_service.client.streams import RemoteStream, StreamEvent, follow, observe_many
-from tailrace_service.errors import ConflictError
-
-if TYPE_CHECKING:
-    import pandas as pd
+from tailrace_service.client.streams import RemoteStream, StreamEvent, Times, follow, observe_many
 
 __all__ = ["Client", "RemoteFit", "RemoteJob", "RemoteModel", "RemoteStream"]
 
 _LOCAL = "http://127.0.0.1:8000"
 _BESIDE_OPTIONS = ("target", "method", "seed", "promote")
 
+Upload = TableLike | str | os.PathLike[str] | bytes
+
+
+class JobArguments(AnyArguments, total=False):
+    target: str | Sequence[str] | None
+    method: str
+    seed: int
+    promote: Literal["if_valid", "always", "never"]
+
+
+class ReportArguments(FitArguments, LevelArguments, total=False):
+    column: str | None
+    figures: Literal["all", "first", "rest", "none"]
+
 
 class Dependence(NamedTuple):
     chi: "pd.DataFrame"
     pairs: "pd.DataFrame"
     edges: list[tuple[str, str]]
-    answer: dict[str, Any]
+    answer: DependenceAnswer
     """All that the route gives."""
 
 
 class Client:
-    """One service. It may be shared by threads.
+    """A connection to one service. It may be shared by threads.
 
-    `url`, `api_key` and `ca_file` default to `TAILRACE_SERVER`, `TAILRACE_API_KEY` and
-    `TAILRACE_CA_FILE`. `timeout` is the longest silence in seconds, and `retries` how often a
-    request is sent again after a lost connection or a busy answer.
+    Parameters
+    ----------
+    url, api_key, ca_file : str, optional
+        By default `TAILRACE_SERVER`, `TAILRACE_API_KEY` and `TAILRACE_CA_FILE`.
+    timeout : float
+        The longest wait for the next part of an answer, in seconds.
+    retries : int
+        How often a request is sent again after a lost connection or a busy answer.
+
+    Examples
+    --------
+    >>> with Client("http://localhost:8000") as client:
+    ...     client.stream("latency")
+    <RemoteStream latency at http://localhost:8000>
     """
 
     def __init__(
@@ -69,20 +100,20 @@ class Client:
     def close(self) -> None:
         self.connection.close()
 
-    def upload(self, name: str, data: Any, **reading: Any) -> dict[str, Any]:
+    def upload(self, name: str, data: Upload, **reading: Unpack[ReadArguments]) -> dict[str, Json]:
         """Store a path's file, bytes, a table or a grid as a data set, in place of any so named."""
         with _as_file(data) as file:
             return self.connection.json(
                 "PUT", path_of("datasets", name), content=file, params=as_query(reading)
             )
 
-    def datasets(self) -> list[dict[str, Any]]:
+    def datasets(self) -> list[dict[str, Json]]:
         return self._list("datasets")
 
-    def rows(self, dataset: str, last: int = 1000, columns: Any = None) -> "pd.DataFrame":
+    def rows(
+        self, dataset: str, last: int = 1000, columns: Sequence[str] | None = None
+    ) -> "pd.DataFrame":
         """The latest rows of a data set, oldest first. It takes an admin key."""
-        import pandas as pd
-
         query = as_query({"last": last, "columns": columns})
         found = self.connection.json("GET", f"{path_of('datasets', dataset)}/rows", params=query)
         return pd.DataFrame(found["rows"], columns=found["columns"])
@@ -92,36 +123,48 @@ class Client:
 
     def fit(
         self,
-        data: Any = None,
+        data: SeriesLike | TableLike | None = None,
         *,
         dataset: str | None = None,
         column: str | None = None,
-        times: Any = None,
-        **settings: Any,
+        times: Times = None,
+        interval: Interval = "auto",
+        **settings: Unpack[FitArguments],
     ) -> RemoteFit:
-        """Fit one series, or a column of an uploaded `dataset`. Covariates need the second."""
+        """Fit a series, a `column` of a table, or a column of an uploaded `dataset`."""
         _require_one(data, dataset)
+        request: dict[str, object] = {"interval": interval, **settings}
+        notices: tuple[Notice, ...] = ()
         if data is None:
-            return RemoteFit(self.connection, {"dataset": dataset, "column": column} | settings)
-        from tailrace.data.series import as_series, pick_column
+            request |= {"dataset": dataset, "column": column}
+        elif times is None and _needs_table(settings):
+            request |= {"column": column, "figures": "none"}
+            route = partial(self._about_table, "/v1/return-levels/report", data)
+            return RemoteFit(lambda asked: route({**request, **asked})["result"])
+        else:
+            from tailrace.data.series import as_series, pick_column
 
-        series = as_series(data if column is None else pick_column(data, column), times)
-        request = {"values": series.values, "times": series.times} | settings
-        return RemoteFit(self.connection, request, series.notices)
+            series = as_series(data if column is None else pick_column(data, column), times)
+            request |= {"values": series.values, "times": series.times}
+            notices = series.notices
+        send = partial(self.connection.json, "POST", "/v1/return-levels")
+        return RemoteFit(lambda asked: send({**request, **asked}), notices)
 
-    def levels_report(self, data: Any, **asked: Any) -> dict[str, Any]:
+    def levels_report(self, data: TableLike, **asked: Unpack[ReportArguments]) -> dict[str, Json]:
         """A table's return levels in words, tables and Plotly figures. Nothing is stored."""
         return self._about_table("/v1/return-levels/report", data, asked)
 
     def extremal_dependence(
-        self, data: Any = None, *, dataset: str | None = None, **options: Any
+        self,
+        data: TableLike | None = None,
+        *,
+        dataset: str | None = None,
+        **options: Unpack[DependenceArguments],
     ) -> Dependence:
         """Which columns of a table, or of an uploaded `dataset`, are extreme together."""
-        import pandas as pd
-
         _require_one(data, dataset)
         if data is None:
-            found = self.connection.json("POST", "/v1/dependence", {"dataset": dataset} | options)
+            found = self.connection.json("POST", "/v1/dependence", {"dataset": dataset, **options})
         else:
             found = self._about_table("/v1/dependence", data, options)
         return Dependence(
@@ -132,17 +175,24 @@ class Client:
         )
 
     def submit(
-        self, data: Any = None, *, task: str, name: str, dataset: str | None = None, **options: Any
+        self,
+        data: Upload | None = None,
+        *,
+        task: str,
+        name: str,
+        dataset: str | None = None,
+        **arguments: Unpack[JobArguments],
     ) -> RemoteJob:
         """Queue training on an uploaded `dataset`, or on `data`, which is uploaded first.
 
-        `options` are those of `tailrace.train`, and `promote`. A `reference` or `unlabelled` is
+        `arguments` are those of `tailrace.train`, and `promote`. A `reference` or `unlabelled` is
         the name of a data set, or data to upload. A `reference` may also be a fit.
         """
         _require_one(data, dataset)
+        options: dict[str, Any] = {**arguments}
         beside = {key: options.pop(key) for key in _BESIDE_OPTIONS if key in options}
         if hasattr(options.get("reference"), "return_level"):
-            options["reference"] = stated_law(options["reference"], task, options.get("tail"))
+            options["reference"] = as_reference(options["reference"], task, options.get("tail"))
         dataset = dataset or self._kept(name, data)
         for key in DATA_OPTIONS:
             if not isinstance(options.get(key), str | Mapping | list | None):
@@ -155,62 +205,79 @@ class Client:
         return self.job(job["id"])
 
     def train(
-        self, data: Any = None, *, progress: Progress | None = None, **arguments: Any
+        self,
+        data: Upload | None = None,
+        *,
+        task: str,
+        name: str,
+        dataset: str | None = None,
+        progress: Progress | None = None,
+        **arguments: Unpack[JobArguments],
     ) -> RemoteModel:
         """`submit`, then wait. If the wait is interrupted, the job goes on."""
-        return self.submit(data, **arguments).wait(progress)
+        return self.submit(data, task=task, name=name, dataset=dataset, **arguments).wait(progress)
 
     def job(self, job_id: str) -> RemoteJob:
         return RemoteJob(self.connection, job_id)
 
-    def jobs(self) -> list[dict[str, Any]]:
+    def jobs(self) -> list[dict[str, Json]]:
         return self._list("jobs")
 
     def model(self, reference: str) -> RemoteModel:
         """`NAME` for the live version, or `NAME@3`."""
         return RemoteModel(self.connection, reference)
 
-    def models(self) -> list[dict[str, Any]]:
+    def models(self) -> list[dict[str, Json]]:
         return self._list("models")
 
-    def stream(self, stream_id: str, **settings: Any) -> RemoteStream:
-        """With settings or `labels`, create the stream. Without, open one that may have any."""
+    def stream(
+        self,
+        stream_id: str,
+        *,
+        labels: Mapping[str, str] | None = None,
+        **settings: Unpack[StreamArguments],
+    ) -> RemoteStream:
+        """Create a stream with these settings or labels. Without any, only open it.
+
+        Opening writes nothing, so a query key may do it and a mistyped id leaves no stream behind.
+        """
         stream = RemoteStream(self.connection, stream_id)
-        try:
-            self.connection.json("PUT", stream.path, settings)
-        except ConflictError:
-            if settings:  # Without any, it only says that the stream exists with some.
-                raise
+        if settings or labels:
+            self.connection.json("PUT", stream.path, {**settings, "labels": labels or {}})
         return stream
 
-    def streams(self) -> list[dict[str, Any]]:
+    def streams(self) -> list[dict[str, Json]]:
         return self._list("streams")
 
     def observe(
-        self, rows: Any, *, idempotency_key: str | None = None, **settings: Any
+        self,
+        rows: "pd.DataFrame | Sequence[Mapping[str, object]]",
+        *,
+        idempotency_key: str | None = None,
+        **settings: Unpack[StreamArguments],
     ) -> "pd.DataFrame":
         """Feed many streams from rows of `stream`, `value`, and perhaps `time` and `labels`.
 
         Streams that do not exist are created with `settings`. Alarms are in `attrs`.
         """
-        import pandas as pd
-
         records = rows.to_dict("records") if isinstance(rows, pd.DataFrame) else rows
-        answer = observe_many(self.connection, records, settings, idempotency_key)
+        answer = observe_many(self.connection, records, {**settings}, idempotency_key)
         rest = {name: answer.pop(name) for name in ("alarms", "warnings")}
         frame = pd.DataFrame(answer, rows.index if isinstance(rows, pd.DataFrame) else None)
         frame = frame.astype(dict.fromkeys(answer.keys() - {"anomaly", "count"}, float))
-        frame.attrs = rest
+        frame.attrs.update(rest.items())
         return frame
 
-    def events(self, after: int | None = None, **asked: Any) -> Iterator[StreamEvent]:
+    def events(
+        self, after: int | None = None, *, tail: Tail | None = None, **asked: Unpack[LevelArguments]
+    ) -> Iterator[StreamEvent]:
         """The alarms and levels of all streams, without end."""
-        return follow(self.connection, "/v1/events", after, asked)
+        return follow(self.connection, "/v1/events", after, {"tail": tail, **asked})
 
     def _list(self, kind: str) -> list[dict[str, Any]]:
         return self.connection.json("GET", f"/v1/{kind}")[kind]
 
-    def _about_table(self, path: str, data: Any, options: dict[str, Any]) -> dict[str, Any]:
+    def _about_table(self, path: str, data: Any, options: Mapping[str, object]) -> Any:
         from tailrace_service.client.frames import file_of
 
         # The service tells a file's format by its content: the type only says that it is one.
@@ -223,6 +290,12 @@ class Client:
             name = f"{stem[:110]}-{hashlib.file_digest(file, 'sha256').hexdigest()[:12]}"
             self.connection.json("PUT", path_of("datasets", name), content=file)
         return name
+
+
+def _needs_table(settings: Mapping[str, object]) -> bool:
+    """Whether the settings of a fit use other columns than the one that is fitted."""
+    named = (name for name in settings if name.endswith(("_covariates", "_column", "pool")))
+    return any(settings[name] for name in named) or settings.get("distribution") == "r_largest"
 
 
 def _require_one(data: Any, dataset: str | None) -> None:

@@ -1,79 +1,132 @@
 """A tail that the service has fitted."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
 from tailrace.errors import InputError, Notice
-from tailrace_service.client.connection import Connection
+from tailrace.tails.answer_schema import Coefficient, FitSummary, GoodnessOfFit, LevelsAnswer
+from tailrace.tails.settings import Interval, LevelArguments
+from tailrace.typing import Floats, Json, Numbers, pd
 
-if TYPE_CHECKING:
-    import pandas as pd
+CovariateValues = Mapping[str, float] | None
+
+
+class ReturnLevelArguments(TypedDict, total=False):
+    annual_probabilities: Numbers
+    interval: Interval
+    seed: int
+    design_life: int
+    covariate_values: Mapping[str, float]
 
 
 class RemoteFit:
-    """Answers as a local `Fit` does. The service keeps the fit cached between questions."""
+    """A tail that the service has fitted, with the attributes and methods of a local `Fit`."""
 
     def __init__(
-        self, connection: Connection, request: dict[str, Any], notices: tuple[Notice, ...] = ()
+        self, ask: Callable[[Mapping[str, object]], LevelsAnswer], notices: tuple[Notice, ...] = ()
     ) -> None:
-        self._connection, self._request = connection, request
-        answer = self.answer()
-        found = answer["fit"]
-        self.distribution: str = found["distribution"]
-        self.location: float | None = found.get("location")
-        self.threshold: float | None = found.get("threshold")
-        self.scale: float = found["scale"]
-        self.shape: float = found["shape"]
-        self.log_likelihood: float | None = found["log_likelihood"]
-        self.count: int = found["count"]
-        self.rate: float | None = found.get("rate")
-        self.record_length: float = found["record_length"]
-        self.period_unit: str = answer["period_unit"]
-        self.settings: dict[str, Any] = answer["settings"]
+        self._ask = ask
+        answer = ask({})
+        found = self._summary = answer["fit"]
+        self.distribution = found["distribution"]
+        self.location, self.threshold = found.get("location"), found.get("threshold")
+        self.scale, self.shape = found["scale"], found["shape"]
+        self.log_likelihood, self.count = found["log_likelihood"], found["count"]
+        self.rate, self.extremal_index = found.get("rate"), found.get("extremal_index")
+        self.record_length, self.period_unit = found["record_length"], answer["period_unit"]
+        self.covariate_values = found.get("covariate_values", {})
+        self.settings: dict[str, Json] = answer["settings"]
         self.warnings = (*notices, *(Notice(**warning) for warning in answer["warnings"]))
 
     def __repr__(self) -> str:
         return f"RemoteFit({self.distribution}, scale={self.scale:.4g}, shape={self.shape:.3f})"
 
-    def answer(self, **asked: Any) -> dict[str, Any]:
+    def answer(self, **asked: Unpack[LevelArguments]) -> LevelsAnswer:
         """What `POST /v1/return-levels` gives."""
-        return self._connection.json("POST", "/v1/return-levels", self._request | asked)
+        return self._ask(asked)
+
+    def parameters(self, covariate_values: CovariateValues = None) -> tuple[float, float, float]:
+        """Location (or threshold), scale and shape."""
+        found = self._summary_at(covariate_values)
+        return found.get("location", found.get("threshold", np.nan)), found["scale"], found["shape"]
+
+    def standard_errors(self, covariate_values: CovariateValues = None) -> dict[str, float]:
+        """The standard error of each parameter, if the fit is at a likelihood's maximum."""
+        return self._summary_at(covariate_values)["standard_errors"]
+
+    def coefficients(self) -> list[Coefficient]:
+        """Each covariate's slope, with a test of leaving it out."""
+        return self._summary.get("coefficients", [])
+
+    def goodness_of_fit(self, seed: int = 0) -> GoodnessOfFit:
+        """The Anderson-Darling statistic and its p-value."""
+        return self.answer(goodness_of_fit=True, seed=seed)["goodness_of_fit"]
 
     def return_level(
-        self, periods: Any = None, confidence: float = 0.95, **asked: Any
+        self,
+        periods: Numbers | None = None,
+        confidence: float = 0.95,
+        **asked: Unpack[ReturnLevelArguments],
     ) -> "pd.DataFrame":
         """`period`, `level`, `ci_lower`, `ci_upper` and `annual_probability`."""
         from tailrace_service.client.frames import levels_frame
 
-        return levels_frame(self.answer(**level_query(periods, confidence, asked)), periods)
+        return levels_frame(self._ask(level_query(periods, confidence, {**asked})), periods)
 
-    def return_period(self, values: Any) -> np.ndarray:
-        return self._numbers("return_period_of", values, "return_periods", "period", np.inf)
+    def return_period(self, values: Numbers, covariate_values: CovariateValues = None) -> Floats:
+        """The period of each value; infinite beyond the fitted distribution's end point."""
+        rows = self._rows("return_period_of", values, covariate_values).get("return_periods", [])
+        return _like(values, rows, "period", np.inf)
 
-    def value_at_risk(self, probabilities: Any) -> np.ndarray:
-        return self._risk("value_at_risk", probabilities)
+    def design_life_probability(
+        self, values: Numbers, years: int, covariate_values: CovariateValues = None
+    ) -> Floats:
+        """The chance that each value is exceeded within `years`."""
+        rows = self._rows("return_period_of", values, covariate_values, design_life=years)
+        return _like(values, rows["return_periods"], "design_life_probability", np.nan)
 
-    def expected_shortfall(self, probabilities: Any) -> np.ndarray:
-        return self._risk("expected_shortfall", probabilities)
+    def value_at_risk(
+        self, probabilities: Numbers, covariate_values: CovariateValues = None
+    ) -> Floats:
+        """The quantile of one observation."""
+        return self._risk("value_at_risk", probabilities, covariate_values)
 
-    def _risk(self, name: str, probabilities: Any) -> np.ndarray:
+    def expected_shortfall(
+        self, probabilities: Numbers, covariate_values: CovariateValues = None
+    ) -> Floats:
+        """The mean of an observation beyond its value at risk."""
+        return self._risk("expected_shortfall", probabilities, covariate_values)
+
+    def _risk(self, name: str, probabilities: Numbers, covariate_values: CovariateValues) -> Floats:
         unbounded = np.inf if self.settings["tail"] == "upper" else -np.inf
-        return self._numbers(name, probabilities, name, "value", unbounded)
+        rows = self._rows(name, probabilities, covariate_values).get(name, [])
+        return _like(probabilities, rows, "value", unbounded)
 
-    def _numbers(self, option: str, given: Any, rows: str, field: str, unbounded: float) -> Any:
-        found = self.answer(**{option: np.atleast_1d(given)}).get(rows, [])
-        numbers = np.array([unbounded if row[field] is None else row[field] for row in found])
-        return numbers[0] if np.isscalar(given) else numbers
+    def _rows(self, option: str, given: Any, covariate_values: CovariateValues, **more: int) -> Any:
+        at = {"covariate_values": covariate_values or {}}
+        return self._ask({option: np.atleast_1d(given), **at, **more})
+
+    def _summary_at(self, covariate_values: CovariateValues) -> FitSummary:
+        if not covariate_values:
+            return self._summary
+        return self.answer(covariate_values=covariate_values)["fit"]
 
 
-def stated_law(fit: Any, task: str, tail: str | None) -> dict[str, Any]:
+def _like(given: Numbers, rows: list[dict[str, Any]], field: str, null: float) -> Floats:
+    """One field of the rows, as a single number if a single number was given."""
+    numbers = np.array([null if row[field] is None else row[field] for row in rows])
+    return numbers[0] if np.isscalar(given) else numbers
+
+
+def as_reference(fit: Any, task: str, tail: str | None) -> dict[str, Any]:
     """A local or remote fit as the parameters of a `reference`, where those say the same."""
     settings, per = fit.settings, "year" if fit.period_unit == "years" else "row"
     if settings["tail"] != (tail or "upper"):
         raise InputError(f"the reference is a fit of the {settings['tail']} tail: give that `tail`")
     law = {"distribution": fit.distribution, "scale": fit.scale, "shape": fit.shape, "per": per}
-    # A generator counts events as a fit does. A predictor needs the law of every exceedance.
+    # A generator counts events as a fit does. A predictor needs the distribution of every exceedance.
     if fit.distribution == "gpd" and (task == "scenario" or not settings.get("decluster")):
         return law | {"threshold": fit.threshold, "rate": fit.rate}
     if fit.distribution in ("gev", "gumbel") and fit.count <= fit.record_length + 1:

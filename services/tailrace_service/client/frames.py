@@ -60,7 +60,7 @@ def file_of(data: Any) -> bytes:
     frame = _of_one_type(as_frame(data))
     if frame.index.dtype.kind not in "iuf" or frame.index.name is not None:
         unnamed = "time" if holds_times(frame.index) else "id"
-        frame = frame.rename_axis(frame.index.name or unnamed)
+        frame = frame.rename_axis(str(frame.index.name or unnamed))
         frame = frame.reset_index(drop=frame.index.name in frame)
     return frame.to_parquet(index=False)
 
@@ -74,22 +74,11 @@ def netcdf_of(data: Any) -> bytes:
     return bytes(data.drop_encoding().to_netcdf(engine="netcdf4"))
 
 
-def frame_of(answer: bytes) -> pd.DataFrame:
-    """An Arrow answer. What is not by row, such as `version`, goes into `attrs`."""
-    reader = pa.ipc.open_stream(answer)
-    frame = reader.read_pandas()
-    frame.attrs = _about(reader)
-    return frame
-
-
 def head_and_blocks(answer: Iterator[bytes]) -> tuple[dict[str, Any], Iterator[np.ndarray]]:
     """An Arrow answer of numbers that is still arriving."""
     reader = pa.ipc.open_stream(io.BufferedReader(_Arriving(answer)))
-    return _about(reader), (batch.to_tensor().to_numpy() for batch in reader)
-
-
-def _about(reader: Any) -> dict[str, Any]:
-    return orjson.loads(reader.schema.metadata[b"tailrace"])
+    about = orjson.loads((reader.schema.metadata or {})[b"tailrace"])
+    return about, (batch.to_tensor().to_numpy() for batch in reader)
 
 
 class _Arriving(io.RawIOBase):

@@ -1,14 +1,12 @@
 """A training job in the service."""
 
 import time
-from collections.abc import Callable
 from typing import Any
 
 from tailrace.errors import InputError
+from tailrace.training import Progress
 from tailrace_service.client.connection import Connection, path_of
 from tailrace_service.client.models import RemoteModel
-
-Progress = Callable[[float, str], object]
 
 _POLL_SECONDS = 0.25
 

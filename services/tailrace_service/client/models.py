@@ -1,22 +1,28 @@
 """A published model, asked as a local one is."""
 
 import os
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Unpack, cast, overload
 
 import numpy as np
 import orjson
 
 import tailrace
+from tailrace.bundle.manifest import Manifest
+from tailrace.bundle.question import Answer, RowQuestion
+from tailrace.data.names import find_name
 from tailrace.errors import InputError
-from tailrace_service.api.formats import ARROW, JSON, NETCDF
+from tailrace.tasks.quantile.schema import QuantileQueryArguments
+from tailrace.tasks.scenario.schema import SCENARIOS, SampleArguments
+from tailrace.tasks.table import StoredManifest
+from tailrace.typing import Floats, Json, Numbers, TableLike, pd, xr
+from tailrace_service.api.formats import ARROW, JSON, NETCDF, answer_from_arrow
+from tailrace_service.api.questions import ROW_QUESTIONS, Drawn, require_question
 from tailrace_service.client.connection import Connection, as_json, as_query, path_of
 
 if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
-
-    from tailrace.bundle.model import Model
+    from tailrace.bundle.model import Evaluation, Model
 
 # With reasons or many probabilities, this many rows still fit the limit on an answer's size.
 _ROWS_AT_ONCE = 100_000
@@ -34,92 +40,182 @@ class RemoteModel:
         self.description: dict[str, Any] = connection.json("GET", self.path)
         """The manifest, `version`, `live` and `versions`, as they were when this was opened."""
         self.name: str = self.description["name"]
+        self.version: int = self.description["version"]
 
     def __repr__(self) -> str:
         return (
             f"<RemoteModel {self.reference}: {self.description['task']} at {self._connection.url}>"
         )
 
-    @property
-    def takes_series(self) -> bool:
-        return self.description["settings"].get("horizon") is not None
+    @cached_property
+    def manifest(self) -> Manifest:
+        """The manifest of the version that this was opened on."""
+        return StoredManifest.from_json(orjson.dumps(self.description))
 
     def score(
-        self, rows: Any, false_alarm_rate: float | None = None, explain: bool = False
+        self, rows: TableLike, false_alarm_rate: float | None = None, explain: bool = False
     ) -> "pd.DataFrame":
         """`p_value`, `score` and `anomaly`, and with `explain` an `explanation`."""
-        found = self.ask("score", rows, false_alarm_rate=false_alarm_rate, explain=explain)
-        if explain:
-            found["explanation"] = found["explanation"].map(orjson.loads)
-        return found
+        return self.ask("score", rows, false_alarm_rate=false_alarm_rate, explain=explain)
 
-    def oddest(self, dataset: str, top: int = 25, **asked: Any) -> "pd.DataFrame":
+    def oddest(
+        self, dataset: str, top: int = 25, false_alarm_rate: float | None = None
+    ) -> "pd.DataFrame":
         """The most unusual rows of an uploaded data set, with reasons. It takes an admin key."""
-        import pandas as pd
-
-        query = as_query({"dataset": dataset, "top": top} | asked)
+        query = as_query({"dataset": dataset, "top": top, "false_alarm_rate": false_alarm_rate})
         answer = self._connection.json("POST", f"{self.path}/oddest", params=query)
         found = pd.DataFrame(answer.pop("rows")).set_index("row")
-        found.attrs = answer
+        found.attrs.update(answer)
         return found
 
     def quantiles(
-        self, rows: Any, probabilities: Any = None, *, periods: Any = None
+        self,
+        rows: TableLike,
+        probabilities: Numbers | None = None,
+        *,
+        periods: Numbers | None = None,
     ) -> "pd.DataFrame":
         """A column for each probability, or for each period."""
         return self.answer(rows, probabilities, periods=periods).filter(regex=r"^(q|period_)\d")
 
-    def expected_shortfall(self, rows: Any, probabilities: Any) -> "pd.DataFrame":
+    def expected_shortfall(self, rows: TableLike, probabilities: Numbers) -> "pd.DataFrame":
+        """The target's mean beyond each quantile."""
         return self.answer(rows, probabilities, shortfall=True).filter(like="_shortfall")
 
-    def answer(self, rows: Any, probabilities: Any = None, **asked: Any) -> "pd.DataFrame":
-        """The quantiles or predictions, with all else that their route offers."""
-        question = "predict" if self.description["task"] == "predict" else "quantiles"
-        return self.ask(question, rows, probabilities=probabilities, **asked)
+    def answer(
+        self,
+        rows: TableLike,
+        probabilities: Numbers | None = None,
+        *,
+        samples: int | None = None,
+        seed: int | None = None,
+        **asked: Unpack[QuantileQueryArguments],
+    ) -> "pd.DataFrame":
+        """The whole answer to the model's main question, such as its quantiles or predictions."""
+        question = self.manifest.family.schema.questions[0].name
+        return self.ask(
+            question, rows, probabilities=probabilities, samples=samples, seed=seed, **asked
+        )
 
-    def forecast(self, history: Any, probabilities: Any = None, **asked: Any) -> "pd.Series":
+    def forecast(
+        self,
+        history: TableLike,
+        probabilities: Numbers | None = None,
+        **asked: Unpack[QuantileQueryArguments],
+    ) -> "pd.Series[float]":
         """One quantile per probability, of the target after the end of `history`."""
-        asked = {"probabilities": probabilities, "parameters": False} | asked
-        return self.ask("forecast", history, **asked).drop(columns="out_of_range").iloc[0]
+        asked.setdefault("parameters", False)
+        found = self.ask("forecast", history, probabilities=probabilities, **asked)
+        return found.drop(columns="out_of_range").iloc[0]
 
-    def exceedance(self, rows: Any, level: float) -> "pd.Series":
+    def exceedance(self, rows: TableLike, level: float) -> "pd.Series[float]":
         """P(target > level | row)."""
         return self.ask("exceedance", rows, level=level)["probability"]
 
-    def predict(self, rows: Any) -> Any:
+    def predict(self, rows: TableLike) -> "pd.Series | pd.DataFrame | xr.DataArray":
         """A Series; a DataFrame for several targets; a DataArray for a field."""
-        if grid := self.description.get("target_grid"):
-            return _fields(self.ask_netcdf("predict", rows))[grid["variable"]]
+        if grid := self.manifest.target_grid:
+            return _fields(self.ask_netcdf(ROW_QUESTIONS["predict"], rows, {}))[grid.variable]
         found = self.ask("predict", rows)
         return found[found.attrs.get("columns", "prediction")]
 
-    def sample(self, n: int = 1000, seed: int | None = None, **asked: Any) -> Any:
-        """A DataFrame of `n` scenarios, with the rest of the answer in its `attrs`.
-
-        `asked` holds `period`, `given` and the like. With `summary=True` the answer is a dict.
-        """
-        import pandas as pd
-
-        head, blocks = self.draw(n=n, seed=seed, **asked)
-        if asked.get("summary"):
+    @overload
+    def sample(
+        self,
+        n: int = ...,
+        seed: int | None = ...,
+        *,
+        summary: Literal[False] = ...,
+        **asked: Unpack[SampleArguments],
+    ) -> "pd.DataFrame": ...
+    @overload
+    def sample(
+        self,
+        n: int = ...,
+        seed: int | None = ...,
+        *,
+        summary: Literal[True],
+        **asked: Unpack[SampleArguments],
+    ) -> dict[str, Json]: ...
+    def sample(
+        self,
+        n: int = 1000,
+        seed: int | None = None,
+        *,
+        summary: bool = False,
+        **asked: Unpack[SampleArguments],
+    ) -> "pd.DataFrame | dict[str, Json]":
+        """A DataFrame of `n` scenarios with the rest of the answer in `attrs`, or their summary."""
+        head, blocks = self.draw({"n": n, "seed": seed, "summary": summary, **asked})
+        if summary:
             return head
         frame = pd.DataFrame(np.concatenate([*blocks]), columns=head.pop("columns"), copy=False)
-        frame.attrs = head
+        frame.attrs.update(head.items())
         return frame
 
-    def sample_fields(self, n: int = 100, seed: int | None = None, **asked: Any) -> "xr.Dataset":
+    def sample_fields(
+        self, n: int = 100, seed: int | None = None, **asked: Unpack[SampleArguments]
+    ) -> "xr.Dataset":
         """The same as maps with their coordinates, from a model of fields."""
-        return _fields(self.draw_netcdf(n=n, seed=seed, **asked))
+        return _fields(self.draw_netcdf({"n": n, "seed": seed, **asked}))
 
-    def sample_blocks(self, n: int, seed: int, **asked: Any) -> Iterator[np.ndarray]:
+    def sample_blocks(
+        self, n: int, seed: int, **asked: Unpack[SampleArguments]
+    ) -> Iterator[Floats]:
         """The same rows as float64 blocks, read as they arrive."""
-        return self.draw(n=n, seed=seed, **asked)[1]
+        return self.draw({"n": n, "seed": seed, **asked})[1]
 
-    def draw(self, **query: Any) -> tuple[dict[str, Any], Iterator[np.ndarray]]:
+    def ask(self, question: str, rows: TableLike, **query: object) -> "pd.DataFrame":
+        """The whole answer to any question about rows, by the name of its route."""
+        declared = ROW_QUESTIONS[find_name(question, ROW_QUESTIONS, "question")]
+        if self._are_fields(rows):
+            return self.ask_in_order(declared, rows, query).to_frame()
+        frame, order = self._in_order(rows)
+        answer = self.ask_in_order(declared, frame, query)
+        found = answer.to_frame(None if declared.of_history else frame.index)
+        return found if order is None or declared.of_history else found.iloc[order.argsort()]
+
+    def ask_in_order(
+        self,
+        question: RowQuestion,
+        rows: TableLike,
+        query: Mapping[str, object],
+        first_row: int = 1,
+    ) -> Answer:
+        """The `Answer` that a local model gives. A long table goes in several requests."""
+        from tailrace_service.client.frames import arrow_bodies, model_rows
+
+        if self._are_fields(rows):
+            return answer_from_arrow(self._ask_once(question, rows, query, ARROW))
+        require_question(self.name, self.manifest, question)
+        given = question.query.model_construct(**{k: v for k, v in query.items() if v is not None})
+        most = None if question.runs_whole(self.manifest, given) else _ROWS_AT_ONCE
+        path, parts = self.path, []
+        for start, body in arrow_bodies(model_rows(rows, self.manifest.column_names), most):
+            try:
+                content = self._connection.post(
+                    f"{path}/{question.name}", body, ARROW, ARROW, query
+                )
+            except InputError as error:
+                if not (before := start + first_row - 1):
+                    raise
+                raise InputError(f"{error} (counted after the first {before:,} rows)") from None
+            parts.append(answer_from_arrow(content))
+            # A promotion between two pieces must not mix versions in one answer.
+            path = path_of("models", f"{self.name}@{parts[0].about['version']}")
+        return Answer.joined(parts)
+
+    def ask_netcdf(
+        self, question: RowQuestion, rows: TableLike, query: Mapping[str, object]
+    ) -> bytes:
+        """An answer about fields, as a NetCDF file."""
+        return self._ask_once(question, rows, query, NETCDF)
+
+    def draw(self, query: Mapping[str, object]) -> Drawn:
         """The scenarios route's answer without its rows, and the rows in blocks."""
         from tailrace_service.client.frames import head_and_blocks
 
-        path = f"{self.path}/scenarios"
+        path = f"{self.path}/{SCENARIOS.name}"
         if query.get("summary"):
             return self._connection.json("POST", path, query), iter(())
         body, headers = as_json(query), {"Content-Type": JSON, "Accept": ARROW}
@@ -130,49 +226,19 @@ class RemoteModel:
 
         return head_and_blocks(pieces())
 
-    def draw_netcdf(self, **query: Any) -> bytes:
-        return self._connection.post(f"{self.path}/scenarios", as_json(query), JSON, NETCDF, {})
-
-    def ask(self, question: str, rows: Any, **options: Any) -> "pd.DataFrame":
-        """The whole answer of a route that takes rows. A long table goes in several requests."""
-        import pandas as pd
-
-        from tailrace_service.client.frames import arrow_bodies, frame_of
-
-        if self._are_fields(rows):
-            return frame_of(self._ask_once(question, rows, options, ARROW))
-        frame, order = self._in_order(rows)
-        path, parts = self.path, []
-        whole = self.takes_series or options.get("samples")
-        for start, body in arrow_bodies(frame, None if whole else _ROWS_AT_ONCE):
-            try:
-                answer = self._connection.post(f"{path}/{question}", body, ARROW, ARROW, options)
-            except InputError as error:
-                after = f" (counted after the first {start:,} rows)" * bool(start)
-                raise InputError(f"{error}{after}") from None
-            parts.append(frame_of(answer))
-            # A promotion between two pieces must not mix versions in one answer.
-            path = path_of("models", f"{self.name}@{parts[0].attrs['version']}")
-        found = pd.concat(parts, ignore_index=True) if len(parts) > 1 else parts[0]
-        if question == "forecast":
-            return found
-        found.index = frame.index
-        return found if order is None else found.iloc[order.argsort()]
-
-    def ask_json(self, question: str, rows: Any, **options: Any) -> dict[str, Any]:
-        """The route's JSON answer, from one request."""
-        return orjson.loads(self._ask_once(question, rows, options, JSON))
-
-    def ask_netcdf(self, question: str, rows: Any, **options: Any) -> bytes:
-        return self._ask_once(question, rows, options, NETCDF)
+    def draw_netcdf(self, query: Mapping[str, object]) -> bytes:
+        """Scenarios of fields, as a NetCDF file."""
+        return self._connection.post(
+            f"{self.path}/{SCENARIOS.name}", as_json(query), JSON, NETCDF, {}
+        )
 
     def pinned(self) -> "RemoteModel":
         """The version that this was opened on, whatever goes live later."""
-        return RemoteModel(self._connection, f"{self.name}@{self.description['version']}")
+        return RemoteModel(self._connection, f"{self.name}@{self.version}")
 
     def promote(self, version: int | None = None) -> None:
         """Make a version live, by default this one. An earlier one is a rollback."""
-        body = {"version": self.description["version"] if version is None else version}
+        body = {"version": self.version if version is None else version}
         self._connection.json("PUT", f"{path_of('models', self.name)}/live", body)
 
     def delete(self) -> None:
@@ -185,23 +251,26 @@ class RemoteModel:
 
     def download(self, device: str = "auto") -> "Model":
         """A local copy, which needs no service. It takes an admin key."""
-        from tailrace.tasks.bundles import open_bundle
+        from tailrace.tasks.table import open_bundle
 
         graph = self._connection.send("GET", f"{self.path}/model.onnx")
         fixed = path_of("models", f"{self.name}@{graph.headers['Tailrace-Version']}")
         return open_bundle(self._connection.send("GET", fixed).content, graph.content, device)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the bundle into `folder`. It takes an admin key."""
         self.download("cpu").save(folder)
 
-    def evaluate(self, data: Any) -> dict[str, Any]:
+    def evaluate(self, data: TableLike) -> "Evaluation":
         """The held-out checks on new data, run on a downloaded copy."""
         return self.download().evaluate(data)
 
     def _are_fields(self, rows: Any) -> bool:
-        return bool(self.description.get("grid")) and not hasattr(rows, "columns")
+        return bool(self.manifest.grid) and not hasattr(rows, "columns")
 
-    def _ask_once(self, question: str, rows: Any, options: dict[str, Any], wanted: str) -> bytes:
+    def _ask_once(
+        self, question: RowQuestion, rows: Any, query: Mapping[str, object], wanted: str
+    ) -> bytes:
         from tailrace_service.client.frames import arrow_bodies, netcdf_of
 
         if not self._are_fields(rows):
@@ -210,7 +279,7 @@ class RemoteModel:
             given, body = NETCDF, netcdf_of(rows)
         else:
             given, body = JSON, as_json({"rows": rows})
-        return self._connection.post(f"{self.path}/{question}", body, given, wanted, options)
+        return self._connection.post(f"{self.path}/{question.name}", body, given, wanted, query)
 
     def _in_order(self, rows: Any) -> tuple["pd.DataFrame", np.ndarray | None]:
         """The rows as a frame, oldest first if that matters, and the order taken."""
@@ -218,11 +287,11 @@ class RemoteModel:
         from tailrace_service.client.frames import model_rows
 
         order = None
-        if self.takes_series and not isinstance(rows, list | tuple | np.ndarray):
+        if self.manifest.takes_series and not isinstance(rows, list | tuple | np.ndarray):
             order = time_order(rows)
-        frame = model_rows(rows, [column["name"] for column in self.description["columns"]])
+        frame = model_rows(rows, self.manifest.column_names)
         return frame if order is None else frame.iloc[order], order
 
 
 def _fields(netcdf: bytes) -> "xr.Dataset":
-    return tailrace.read(netcdf, max_bytes=None)
+    return cast("xr.Dataset", tailrace.read(netcdf, max_bytes=None))

@@ -1,9 +1,11 @@
 """A stream in the service, fed and asked as a local one is."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from datetime import datetime
+from functools import partial
+from typing import Any, NamedTuple, Unpack, cast
 
 import httpx
 import numpy as np
@@ -11,11 +13,14 @@ import orjson
 from httpx_sse import EventSource
 
 from tailrace.errors import Notice
+from tailrace.schema import Tail
+from tailrace.tails.settings import LevelArguments
+from tailrace.typing import Json, Numbers, SeriesLike, pd
 from tailrace_service.client.connection import Connection, as_query, path_of, pause
-from tailrace_service.client.fits import level_query
+from tailrace_service.client.fits import ReturnLevelArguments, level_query
+from tailrace_service.errors import ConflictError, NotFoundError
 
-if TYPE_CHECKING:
-    import pandas as pd
+Times = SeriesLike | Sequence[object] | str | datetime | None
 
 _VALUES_AT_ONCE = 250_000
 # The service sends a comment every 15 seconds, so a longer silence is a dead connection.
@@ -38,10 +43,12 @@ class StreamEvent(NamedTuple):
     id: int
     kind: str
     """`alarm` or `levels`."""
-    content: dict[str, Any]
+    content: dict[str, Json]
 
 
 class RemoteStream:
+    """A stream in the service. If it does not exist, its first observation creates it."""
+
     def __init__(self, connection: Connection, stream_id: str) -> None:
         self._connection, self.id = connection, stream_id
         self.path = path_of("streams", stream_id)
@@ -51,12 +58,16 @@ class RemoteStream:
 
     @property
     def count(self) -> int:
-        return self.describe()["count"]
+        return cast(int, self.describe()["count"])
 
     def observe(
-        self, values: Any, times: Any = None, *, idempotency_key: str | None = None
+        self,
+        values: Numbers | SeriesLike,
+        times: Times = None,
+        *,
+        idempotency_key: str | None = None,
     ) -> Observed:
-        """Judge and learn one value or many. However often it is retried, each counts once.
+        """Score and learn from one value or many. However often it is retried, each counts once.
 
         Give your own `idempotency_key` to repeat the call safely after it has raised.
         """
@@ -89,30 +100,50 @@ class RemoteStream:
         for start in range(0, max(1, len(fields["values"])), _VALUES_AT_ONCE):
             piece = {name: array[start : start + _VALUES_AT_ONCE] for name, array in fields.items()}
             headers = {"Idempotency-Key": f"{key}+{start}" if start else key}
-            yield self._connection.json("POST", f"{self.path}/observations", piece, headers=headers)
+            send = partial(
+                self._connection.json, "POST", f"{self.path}/observations", piece, headers=headers
+            )
+            try:
+                answer = send()
+            except NotFoundError:
+                with suppress(ConflictError):  # Another writer has just created it.
+                    self._connection.json("PUT", self.path, {})
+                answer = send()
+            yield answer
 
     def return_level(
-        self, periods: Any = None, confidence: float = 0.95, **asked: Any
+        self,
+        periods: Numbers | None = None,
+        confidence: float = 0.95,
+        *,
+        tail: Tail | None = None,
+        **asked: Unpack[ReturnLevelArguments],
     ) -> "pd.DataFrame":
+        """Return levels from the stream's peaks, with their intervals."""
         from tailrace_service.client.frames import levels_frame
 
-        query = as_query(level_query(periods, confidence, asked))
+        query = as_query(level_query(periods, confidence, {"tail": tail, **asked}))
         answer = self._connection.json("GET", f"{self.path}/return-levels", params=query)
         return levels_frame(answer, periods)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, Json]:
+        """The settings, counts, alarm level and current fit."""
         return self._connection.json("GET", self.path)
 
-    def peaks(self, tail: str | None = None) -> list[dict[str, Any]]:
+    def peaks(self, tail: Tail | None = None) -> list[dict[str, Json]]:
+        """The raw peaks behind the return levels, oldest first."""
         query = as_query({"tail": tail})
         return self._connection.json("GET", f"{self.path}/peaks", params=query)["peaks"]
 
     def delete_peak(self, index: int) -> None:
+        """Take a faulty reading out of the return levels."""
         self._connection.delete(f"{self.path}/peaks/{index:d}")
 
-    def events(self, after: int | None = None, **asked: Any) -> Iterator[StreamEvent]:
+    def events(
+        self, after: int | None = None, *, tail: Tail | None = None, **asked: Unpack[LevelArguments]
+    ) -> Iterator[StreamEvent]:
         """Alarms and levels as they happen, or from the event with the id `after`."""
-        return follow(self._connection, f"{self.path}/events", after, asked)
+        return follow(self._connection, f"{self.path}/events", after, {"tail": tail, **asked})
 
     def delete(self) -> None:
         self._connection.delete(self.path)

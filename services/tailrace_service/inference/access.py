@@ -7,9 +7,10 @@ from hmac import compare_digest
 from time import monotonic
 from urllib.parse import urlsplit
 
+from tailrace.bundle.question import Scope
 from tailrace.errors import InputError
 from tailrace_service.errors import ForbiddenError, TooManyError, UnauthenticatedError
-from tailrace_service.inference.keys import SCOPES, Key, Scope, parse_keys
+from tailrace_service.inference.keys import ALL_SCOPES, Key, parse_keys
 from tailrace_service.settings import ServerSettings, is_loopback
 
 Headers = Mapping[bytes, bytes]
@@ -22,7 +23,7 @@ class Access:
         self.needs_key = settings.needs_key
         self._file, self._rate = settings.keys_file, settings.key_rate
         self._origins = {origin.encode() for origin in settings.cors_origins}
-        given = (settings.query_key, frozenset(["query"])), (settings.api_key, SCOPES)
+        given = (settings.query_key, frozenset(["query"])), (settings.api_key, ALL_SCOPES)
         self._fixed = [Key(key.get_secret_value().encode(), scopes) for key, scopes in given if key]
         # For each key, the time up to which its requests have used its rate.
         self._used_until: dict[bytes, float] = {}

@@ -1,14 +1,12 @@
 """The keys file: on each line a key, its scopes, and perhaps its own rate."""
 
 import re
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
+from tailrace.bundle.question import Scope
 from tailrace_service.settings import SHORTEST_KEY
 
-Scope = Literal["query", "streams", "admin"]
-"""`query` reads and asks, `streams` writes to streams, and `admin` may do everything."""
-
-SCOPES = frozenset(get_args(Scope))
+ALL_SCOPES = frozenset(get_args(Scope))
 
 
 class Key(NamedTuple):
@@ -27,12 +25,12 @@ def parse_keys(content: bytes) -> tuple[list[Key], list[str]]:
         secret, *rest = line.split(maxsplit=1)
         words = "".join(rest).partition("#")[0].replace(",", " ").lower().split()
         rate = int(words.pop()[:-2]) if words and re.fullmatch(r"[1-9]\d*/s", words[-1]) else None
-        if len(secret) < SHORTEST_KEY or not words or not SCOPES.issuperset(words):
+        if len(secret) < SHORTEST_KEY or not words or not ALL_SCOPES.issuperset(words):
             problems.append(
                 f"keys file, line {number}: write a key of at least {SHORTEST_KEY} characters, "
                 "then some of query, streams and admin, and if you like a rate such as 100/s"
             )
         else:
-            scopes = SCOPES if "admin" in words else frozenset(words)
+            scopes = ALL_SCOPES if "admin" in words else frozenset(words)
             keys.append(Key(secret.encode(), scopes, rate))
     return keys, problems

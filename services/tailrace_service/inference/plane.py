@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tailrace.data.options import ReadOptions
 from tailrace.errors import InputError
@@ -24,9 +24,6 @@ from tailrace_service.state.changes import Change
 from tailrace_service.state.datasets import Dataset
 from tailrace_service.state.jobs import Job, JobRequest
 from tailrace_service.state.streams import Streams
-
-if TYPE_CHECKING:
-    from tailrace_service.state.queue import JobQueue
 
 _KEYS_SECONDS = 0.5
 _UPKEEP_SECONDS = 5
@@ -49,7 +46,6 @@ class Plane:
         self.ready = asyncio.Event()
         """Set once the live models are warm. Losing the store later does not clear it."""
         self._durable = self.state.check_durability()
-        self._queue: JobQueue | None = None
         self._background: set[asyncio.Task[None]] = set()
 
     def start(self) -> None:
@@ -77,25 +73,13 @@ class Plane:
         self.levels.forget()
 
     async def submit_job(self, request: JobRequest) -> Job:
-        return await asyncio.to_thread(self._submit, request)
+        return await asyncio.to_thread(self.state.jobs.submit, request)
 
     async def job(self, job_id: str) -> Job:
         job = await asyncio.to_thread(self.state.jobs.get, job_id)
         if job.status == "succeeded":
             # Whoever sees a job succeed may query its version at once.
             await self.models.refresh_each([job.request.name])
-        return job
-
-    def _submit(self, request: JobRequest) -> Job:
-        job = self.state.jobs.submit(request)
-        if self.state.redis_url:
-            from tailrace_service.state.queue import JobQueue
-
-            self._queue = self._queue or JobQueue(self.state.redis_url)
-            try:
-                self._queue.send([job])
-            except UnavailableError:
-                log.warning("job stored but not enqueued: a worker will", extra={"job": job.id})
         return job
 
     def _on_changes(self, changes: list[Change]) -> None:

@@ -6,24 +6,18 @@ Tensors are in the user's own units: a request takes the same path as one to `/v
 import math
 import struct
 from collections.abc import Mapping, Sequence
-from functools import partial
-from importlib.metadata import version
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+import tailrace
+from tailrace.bundle.pieces import Arrays
+from tailrace.bundle.question import Question, RowQuestion
 from tailrace.errors import InputError
-from tailrace.tasks.predict.schema import PredictQuery
-from tailrace.tasks.quantile.schema import QuantileQuery
-from tailrace.tasks.scenario.schema import ScenarioQuery
 from tailrace_service.api.formats import as_texts
 from tailrace_service.api.questions import (
-    EXCEEDANCE,
-    FORECAST,
-    PREDICT,
-    ROW_OPERATIONS,
-    Columns,
-    checked_options,
+    checked_query,
     checked_rows,
 )
 from tailrace_service.inference.plane import Plane
@@ -42,13 +36,12 @@ DATATYPES = {dtype: name for name, dtype in DTYPES.items()} | {np.dtype(object):
 _CLIENT_PARAMETERS = {"binary_data_output", "priority", "timeout", "content_type", "headers"}
 _OF_THE_EVENT = ("probability", "probability_error", "level")
 _SMALL_VALUES = 2**17
-_DEFAULT_OPERATION = {operation.task: operation for operation in reversed(ROW_OPERATIONS)}
 
 
 def server_metadata() -> dict[str, Any]:
     return {
         "name": "tailrace",
-        "version": version("tailrace"),
+        "version": tailrace.__version__,
         "extensions": ["binary_tensor_data"],
     }
 
@@ -62,22 +55,22 @@ async def model_metadata(plane: Plane, model: str) -> dict[str, Any]:
     history = await plane.models.history(served.name)
     columns = served.model.manifest.columns
     inputs: Sequence[tuple[Any, ...]] = [("rows", "FP64", -1, len(columns))]
-    outputs: list[tuple[Any, ...]]
     if any(column.kind == "category" for column in columns):
         inputs = [(c.name, "BYTES" if c.kind == "category" else "FP64", -1) for c in columns]
-    if history.task == "anomaly":
-        outputs = [("p_value", "FP64", -1), ("score", "FP64", -1), ("anomaly", "BOOL", -1)]
-    elif history.task == "quantile":
-        inputs = [*inputs, ("probabilities", "FP64", -1)]
-        outputs = [("quantiles", "FP64", -1, -1), ("out_of_range", "BOOL", -1)]
-        outputs += [(name, "FP64", -1) for name in ("threshold", "scale", "shape")]
+    # The outputs are read from the answer to the default question, about a typical row.
+    question, asked_for = _question(served, {}), {}
+    if isinstance(question, RowQuestion):
+        inputs = [*inputs, *((name, "FP64", -1) for name in question.tensors)]
+        asked_for = {name: question.example[name] for name in question.tensors}
+        typical = np.array([[column.center for column in columns]])
+        example: Arrays = await served.ask(question, question.query.checked(asked_for), typical)
     else:
-        if history.task == "predict":
-            example = await served.ask(PREDICT, PredictQuery(), _usual_row(served))
-        else:
-            inputs = [("n", "INT64", 1), ("seed", "INT64", 1)]
-            example = await _scenarios(served, ScenarioQuery(n=1))
-        outputs = [(name, DATATYPES[v.dtype], -1, *v.shape[1:]) for name, v in example.items()]
+        inputs = [("n", "INT64", 1), ("seed", "INT64", 1)]
+        example = await _scenarios(served, question.query.checked({"n": 1}))
+    outputs = [
+        (name, DATATYPES[values.dtype], -1, *(-1 if asked_for else n for n in values.shape[1:]))
+        for name, values in example.items()
+    ]
 
     def described(tensors: Sequence[tuple[Any, ...]]) -> list[dict[str, Any]]:
         return [{"name": name, "datatype": kind, "shape": shape} for name, kind, *shape in tensors]
@@ -89,10 +82,6 @@ async def model_metadata(plane: Plane, model: str) -> dict[str, Any]:
         "inputs": described(inputs),
         "outputs": described(outputs),
     }
-
-
-def _usual_row(served: Served) -> np.ndarray:
-    return np.array([[column.center for column in served.model.manifest.columns]])
 
 
 def raw_tensor(name: str, datatype: str, shape: Sequence[int], raw: Any) -> np.ndarray:
@@ -142,34 +131,45 @@ def _shaped(name: str, values: np.ndarray, shape: Sequence[int]) -> np.ndarray:
 
 
 async def infer(
-    served: Served, inputs: Columns, parameters: Mapping[str, Any], wanted: Sequence[str]
-) -> Columns:
+    served: Served, inputs: Arrays, parameters: Mapping[str, Any], wanted: Sequence[str]
+) -> Arrays:
     """The outputs that are `wanted`, or all. Options come as parameters or as further inputs."""
-    rows = None if served.model.manifest.task == "scenario" else _take_rows(served, inputs)
+    rows = _take_rows(served, inputs) if isinstance(served.questions[0], RowQuestion) else None
     given = {name: value for name, value in parameters.items() if name not in _CLIENT_PARAMETERS}
     for name, tensor in inputs.items():
         given[name] = tensor.item() if tensor.size == 1 else tensor.ravel().tolist()
-    if rows is None:
-        outputs = await _scenarios(served, checked_options(ScenarioQuery, given, texts=True))
+    question = _question(served, given)
+    if rows is None or not isinstance(question, RowQuestion):
+        outputs = await _scenarios(served, checked_query(question.query, given, texts=True))
     else:
-        operation = _DEFAULT_OPERATION[served.model.manifest.task]
-        if operation.task == EXCEEDANCE.task and "level" in given:
-            operation = EXCEEDANCE
-        elif operation.task == FORECAST.task and given.pop("forecast", False):
-            operation = FORECAST
-        if operation.options is QuantileQuery and wanted:
-            given.setdefault("parameters", not {"threshold", "scale", "shape"}.isdisjoint(wanted))
-        options = checked_options(operation.options, given, texts=True)
+        for flag, added in question.optional_outputs.items() if wanted else ():
+            given.setdefault(flag, any(name in wanted for name in added))
+        query = checked_query(question.query, given, texts=True)
         check = partial(checked_rows, served.model.encoder)
         small = isinstance(rows, np.ndarray) and rows.size < _SMALL_VALUES
         table = check(rows) if small else await computing(check, rows)
-        outputs = await served.ask(operation, options, table)
+        outputs = await served.ask(question, query, table)
     if unknown := [name for name in wanted if name not in outputs]:
         raise InputError(f"unknown output {unknown[0][:100]!r}: choose from {', '.join(outputs)}")
     return {name: outputs[name] for name in wanted} if wanted else outputs
 
 
-def _take_rows(served: Served, inputs: Columns) -> np.ndarray | Columns:
+def _question(served: Served, given: dict[str, Any]) -> Question:
+    """The question that a flag in `given` names, or whose required fields it has, or the first."""
+    first, *others = served.questions
+    for question in others:
+        required = _required_fields(question)
+        if given.pop(question.name, False) or (required and required <= given.keys()):
+            return question
+    return first
+
+
+@cache
+def _required_fields(question: Question) -> set[str]:
+    return {name for name, field in question.query.model_fields.items() if field.is_required()}
+
+
+def _take_rows(served: Served, inputs: Arrays) -> np.ndarray | Arrays:
     """Remove the rows from `inputs`: one matrix, or one tensor for each column."""
     if "rows" in inputs:
         return inputs.pop("rows")
@@ -182,7 +182,7 @@ def _take_rows(served: Served, inputs: Columns) -> np.ndarray | Columns:
     return {name: tensor.ravel() for name, tensor in columns.items()}
 
 
-async def _scenarios(served: Served, query: Any) -> Columns:
+async def _scenarios(served: Served, query: Any) -> Arrays:
     head, rows = await served.scenarios_whole(query)
     event = {name: np.array([head[name]]) for name in _OF_THE_EVENT if head[name] is not None}
     return {"rows": rows, "seed": np.array([head["seed"]], np.uint64)} | event

@@ -2,30 +2,24 @@
 
 import asyncio
 import threading
-from collections.abc import Iterator
-from functools import partial
 from itertools import chain, islice
 from time import monotonic, perf_counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tailrace.bundle.pieces import in_pieces
+from tailrace.bundle.question import Answer, Question, RowQuestion
 from tailrace.errors import InputError
 from tailrace.schema import Options
+from tailrace.tasks.anomaly.schema import SCORE, ScoreQuery
 from tailrace.tasks.scenario.schema import ScenarioQuery
 from tailrace_service.api import limits
-from tailrace_service.api.fields import require_netcdf, to_netcdf
+from tailrace_service.api.netcdf import require_netcdf, to_netcdf
 from tailrace_service.api.questions import (
-    FORECAST,
-    SCORE,
-    Columns,
-    RowOperation,
-    ScoreOptions,
-    require_task,
-    runs_whole,
+    Drawn,
+    draw_scenarios,
+    require_question,
 )
-from tailrace_service.api.scenarios import draw_scenarios
 from tailrace_service.errors import UnavailableError
 from tailrace_service.inference import metrics
 from tailrace_service.inference.pressure import PRESSURE
@@ -49,11 +43,11 @@ _SESSION_BYTES = 4 * 10**6
 class _Batch:
     """Checked requests that ask one question."""
 
-    def __init__(self, operation: RowOperation, options: Options, room: int) -> None:
-        self.operation, self.options, self.room = operation, options, room
+    def __init__(self, question: RowQuestion, query: Options, room: int) -> None:
+        self.question, self.query, self.room = question, query, room
         self.opened = perf_counter()
         self.tables: list[np.ndarray] = []
-        self.answers: list[asyncio.Future[Columns]] = []
+        self.answers: list[asyncio.Future[Answer]] = []
 
 
 class Served:
@@ -61,11 +55,12 @@ class Served:
         self.name, self.stored, self.version, self.model = name, stored, stored.version, model
         self.size = _SESSION_BYTES + 3 * len(model.graph)
         """An estimate: the graph's bytes, the runtime's copy, and its weights packed for speed."""
+        self.questions = model.manifest.family.schema.questions
         self.last_used = monotonic()
         model.warm()
         self._loop_rows = 1
         self._note_speed(_TIMED_ROWS, model.runtime.seconds(_TIMED_ROWS))
-        # By the identity of the options, which `checked_options` keeps for a repeated question.
+        # By the identity of the query, which `checked_query` keeps for a repeated question.
         self._batches: dict[int, _Batch] = {}
         self._count_run = metrics.RUNS.labels(name).inc
         self._count_rows = metrics.ROWS.labels(name).inc
@@ -73,26 +68,27 @@ class Served:
             self._count_alarms = metrics.ALARMS.labels(name).inc
             self._count_stated = metrics.STATED_ALARMS.labels(name).inc
 
-    def require(self, operation: RowOperation) -> "Served":
-        require_task(self.name, self.model, operation.task, operation.name)
+    def require(self, question: Question) -> "Served":
+        require_question(self.name, self.model.manifest, question)
         return self
 
     def ask(
-        self, operation: RowOperation, options: Options, table: np.ndarray
-    ) -> asyncio.Future[Columns]:
+        self, question: RowQuestion, query: Options, table: np.ndarray
+    ) -> asyncio.Future[Answer]:
         """The answer for rows from `model.encoder.table`. Checked rows cannot fail a shared run."""
-        batch = self._batches.get(id(options))
-        if batch is None or batch.operation is not operation or len(table) > batch.room:
-            width, whole = operation.width(self.model, options), runs_whole(self.model, options)
-            batch = _Batch(operation, options, min(self._loop_rows, _LOOP_VALUES // width))
+        batch = self._batches.get(id(query))
+        if batch is None or batch.question is not question or len(table) > batch.room:
+            width = question.width(self.model, query)
+            whole = question.runs_whole(self.model.manifest, query)
+            batch = _Batch(question, query, min(self._loop_rows, _LOOP_VALUES // width))
             if len(table) > batch.room:
                 limits.require_at_most(width * len(table), limits.ANSWER_VALUES, "an answer's size")
                 piece = len(table) if whole else max(1, _PIECE_VALUES // width)
-                return computing(in_pieces, partial(self._run_timed, batch), table, piece)
+                return computing(self._run_in_pieces, batch, table, piece)
             if not whole:
-                self._batches[id(options)] = batch
+                self._batches[id(query)] = batch
             asyncio.get_running_loop().call_soon(self._gather, batch, 1, 0)
-        answer: asyncio.Future[Columns] = asyncio.Future()
+        answer: asyncio.Future[Answer] = asyncio.Future()
         batch.tables.append(table)
         batch.answers.append(answer)
         batch.room -= len(table)
@@ -100,9 +96,8 @@ class Served:
 
     async def scenarios(
         self, query: ScenarioQuery, most_values: int = limits.STREAMED_VALUES
-    ) -> tuple[dict[str, Any], Iterator[np.ndarray]]:
+    ) -> Drawn:
         """The first block is drawn here, while a refusal can still be sent. Cancelling stops it."""
-        require_task(self.name, self.model, "scenario", "drawing scenarios")
         model: Any = self.model
         width, cancelled = len(model.encoder.names), threading.Event()
         limits.require_at_most(query.n * width, most_values, "the number of scenario values")
@@ -111,7 +106,7 @@ class Served:
             if cancelled.is_set():
                 raise UnavailableError("the caller has gone")
 
-        def begin() -> tuple[dict[str, Any], Iterator[np.ndarray]]:
+        def begin() -> Drawn:
             tried = model.work(query) * width
             limits.require_at_most(tried, limits.TRIED_VALUES, "the number of values to try")
             head, blocks = draw_scenarios(model, self.version, query, check)
@@ -126,12 +121,12 @@ class Served:
         return drawn
 
     async def ask_netcdf(
-        self, operation: RowOperation, options: Options, table: np.ndarray, given: Any
+        self, question: RowQuestion, query: Options, table: np.ndarray, given: Any
     ) -> bytes:
         """`given` is what `table` was made from, and lends the answer its times."""
         require_netcdf(self.model, len(table))
-        columns = await self.ask(operation, options, table)
-        return await finishing(to_netcdf, self.model, self.version, columns, given)
+        answer = await self.ask(question, query, table)
+        return await finishing(to_netcdf, self.model, self.version, answer, given)
 
     async def scenarios_netcdf(self, query: ScenarioQuery) -> tuple[dict[str, Any], bytes]:
         require_netcdf(self.model, query.n)
@@ -163,40 +158,43 @@ class Served:
             self._flush(batch)
 
     def _flush(self, batch: _Batch) -> None:
-        if self._batches.get(id(batch.options)) is batch:
-            del self._batches[id(batch.options)]
+        if self._batches.get(id(batch.query)) is batch:
+            del self._batches[id(batch.query)]
         tables = batch.tables
         try:
             PRESSURE.check(batch.opened)
-            columns = self._run(batch, np.concatenate(tables) if len(tables) > 1 else tables[0])
+            whole = self._run(batch, np.concatenate(tables) if len(tables) > 1 else tables[0])
         except Exception as error:
             for answer in batch.answers:
                 if not answer.cancelled():
                     answer.set_exception(error)
             return
-        start, named = 0, columns.items()
+        start = 0
         for table, answer in zip(tables, batch.answers, strict=True):
             end = start + len(table)
             if not answer.cancelled():
-                answer.set_result({name: values[start:end] for name, values in named})
+                answer.set_result(whole.rows(slice(start, end)) if len(tables) > 1 else whole)
             start = end
 
-    def _run_timed(self, batch: _Batch, table: np.ndarray) -> Columns:
-        started = perf_counter()
-        columns = self._run(batch, table)
-        if batch.operation is not FORECAST:  # Which runs one row, however long its history.
-            self._note_speed(len(table), perf_counter() - started)
-        return columns
+    def _run_in_pieces(self, batch: _Batch, table: np.ndarray, rows: int) -> Answer:
+        parts = []
+        for start in range(0, len(table), rows):
+            started, piece = perf_counter(), table[start : start + rows]
+            parts.append(self._run(batch, piece))
+            if not batch.question.of_history:  # That runs one row, however long the history.
+                self._note_speed(len(piece), perf_counter() - started)
+        return Answer.joined(parts)
 
     def _note_speed(self, rows: int, seconds: float) -> None:
         """The best seen counts, since a model may have been loaded on a busy machine."""
         self._loop_rows = max(self._loop_rows, int(rows * _LOOP_SECONDS / seconds))
 
-    def _run(self, batch: _Batch, table: np.ndarray) -> Columns:
+    def _run(self, batch: _Batch, table: np.ndarray) -> Answer:
         self._count_run()
         self._count_rows(len(table))
-        columns = batch.operation.run(self.model, table, batch.options)
-        if isinstance(batch.options, ScoreOptions):
-            self._count_alarms(int(np.count_nonzero(columns["anomaly"])))
-            self._count_stated(len(table) * batch.options.false_alarm_rate)
-        return columns
+        answer = batch.question.ask(self.model, table, batch.query)
+        answer.about = {"version": self.version, **answer.about}
+        if isinstance(batch.query, ScoreQuery):
+            self._count_alarms(int(np.count_nonzero(answer["anomaly"])))
+            self._count_stated(len(table) * batch.query.false_alarm_rate)
+        return answer

@@ -16,8 +16,7 @@ from tailrace.bundle.manifest import Manifest
 from tailrace.errors import InputError
 from tailrace.schema import describe_problems
 from tailrace.tails.stream.stream import Stream
-from tailrace.tasks.bundles import open_bundle
-from tailrace.tasks.table import StoredManifest
+from tailrace.tasks.table import StoredManifest, open_bundle
 from tailrace_service.api import limits
 from tailrace_service.errors import ConflictError, NotFoundError
 from tailrace_service.state import State

@@ -12,7 +12,7 @@ LOG = "changes"
 LENGTH = 2000
 _TRIM_SHARE = 0.02
 
-Kind = Literal["model", "dataset", "job", "stream", "peaks", "alarms"]
+Kind = Literal["model", "dataset", "stream", "peaks", "alarms"]
 """`stream` is any write to a stream; `peaks` and `alarms` mark those that watchers care for."""
 
 

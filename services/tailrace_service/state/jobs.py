@@ -1,4 +1,4 @@
-"""Training jobs. Status, attempts and cancellation live in the record, whatever delivers it."""
+"""Training jobs. A job's stored record holds its status, attempts and cancellation."""
 
 import secrets
 import time
@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from tailrace.bundle.manifest import Manifest
+from tailrace.data.names import find_name
 from tailrace.errors import InputError
 from tailrace.schema import Count, Options
 from tailrace.tasks.table import check_options
@@ -264,10 +265,5 @@ def _require_owner(job: Job, attempt: Job) -> None:
 
 
 def _require_targets(data: Dataset, target: str | list[str] | None) -> None:
-    known = {column.casefold() for column in data.columns}
     for name in [target] if isinstance(target, str) else target or ():
-        if name.strip().casefold() not in known:
-            raise InputError(
-                f"data set {data.name!r} has no column {name[:100]!r}: "
-                f"its columns are {', '.join(data.columns[:20])}"
-            )
+        find_name(name, data.columns)

@@ -9,8 +9,7 @@ from pydantic import BaseModel
 
 from tailrace.bundle.manifest import Manifest
 from tailrace.errors import InputError
-from tailrace.tasks.bundles import open_bundle
-from tailrace.tasks.table import StoredManifest
+from tailrace.tasks.table import StoredManifest, open_bundle
 from tailrace_service.errors import ConflictError, FileError, NotFoundError, UnavailableError
 from tailrace_service.state.changes import announce
 from tailrace_service.state.files import Files

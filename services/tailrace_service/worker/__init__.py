@@ -1,4 +1,4 @@
-"""The training worker: takes jobs one at a time, from RQ or from the embedded store."""
+"""The training worker: it takes the oldest job that is due, one at a time."""
 
 import logging
 import signal
@@ -25,35 +25,14 @@ def run_worker(settings: WorkerSettings) -> None:
         signal.signal(number, lambda received, _: signals.append(received))
     state = State(settings)
     state.check_durability()
-    next_job = _from_queue(state, state.redis_url) if state.redis_url else _from_records(state)
-    log.info("worker started", extra={"queue": "rq" if state.redis_url else "embedded"})
+    log.info("worker started")
     while not signals:
         try:
-            if (job_id := next_job()) and not signals:
-                run_job(state, settings, lambda: bool(signals), job_id)
+            # Workers that pick the same job race to claim it, and the losers look again.
+            if (due := state.jobs.due()) and not signals:
+                run_job(state, settings, lambda: bool(signals), due[0].id)
+            else:
+                time.sleep(_POLL_SECONDS)
         except UnavailableError as error:
             log.warning("store unavailable", extra={"error": str(error)})
             time.sleep(1)
-
-
-def _from_records(state: State) -> Callable[[], str | None]:
-    def next_job() -> str | None:
-        for job in state.jobs.due():
-            return job.id
-        time.sleep(_POLL_SECONDS)
-        return None
-
-    return next_job
-
-
-def _from_queue(state: State, redis_url: str) -> Callable[[], str | None]:
-    from tailrace_service.state.queue import JobQueue
-
-    queue = JobQueue(redis_url)
-
-    def next_job() -> str | None:
-        # Delivers again what a dead worker held, and what a server could not enqueue.
-        queue.send(state.jobs.due())
-        return queue.receive()
-
-    return next_job

@@ -9,6 +9,7 @@ import numpy as np
 from tailrace.bundle.encoder import Encoder
 from tailrace.bundle.fields.grid import at_cells, coordinate_values, fill_gaps, positions
 from tailrace.bundle.fields.schema import Coordinate, Grid
+from tailrace.bundle.fields.units import same_units
 from tailrace.bundle.manifest import Column
 from tailrace.data.codes import USUAL_CODES
 from tailrace.data.fields import axis_of, row_dimension, variables
@@ -81,7 +82,7 @@ class FieldEncoder(Encoder):
         grid, units = self.grid, variable.attrs.get("units")
         if variable.ndim != len(grid.dims) + 1:
             raise self._wrong_shape(variable.shape)
-        if units is not None and _spelling(units) != _spelling(grid.attributes.get("units", units)):
+        if units is not None and not same_units(units, grid.attributes.get("units", units)):
             raise InputError(
                 f"the fields are in {shown(units)}, and the model takes "
                 f"{shown(grid.attributes['units'])}: convert them, or correct their `units`"
@@ -131,11 +132,6 @@ class FieldEncoder(Encoder):
             f"the model takes fields of {wanted}, or rows of their {len(self.names)} unmasked "
             f"cells, and the shape of these is {found}"
         )
-
-
-def _spelling(units: Any) -> str:
-    """The same for "mm/day" and "mm day-1"."""
-    return str(units).lower().translate(str.maketrans("", "", " /^*-1"))
 
 
 def _with_names_of(grid: Grid, variable: Any) -> Any:

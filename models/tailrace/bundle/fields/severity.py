@@ -1,18 +1,21 @@
 """Severity: the one number that says how bad a row, or a map, is."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Self
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Self, TypeVar
 
 import numpy as np
 from pydantic import BeforeValidator, ConfigDict, Discriminator, Field, Tag, with_config
 from typing_extensions import TypedDict
 
 from tailrace.bundle.fields.schema import Grid
-from tailrace.data.notes import listed, shown
+from tailrace.data.names import find_name
+from tailrace.data.notes import listed
 from tailrace.errors import InputError
 from tailrace.schema import Number
 
 MOST_WEIGHTS = 100_000
+
+Value = TypeVar("Value")
 
 
 def by_name(given: Any) -> Any:
@@ -20,6 +23,15 @@ def by_name(given: Any) -> Any:
     if isinstance(given, Mapping):
         return {str(key) if type(key) is int else key: value for key, value in given.items()}
     return given
+
+
+def by_column(given: Mapping[str, Value], names: Sequence[str]) -> dict[str, Value]:
+    """`given`, with each key spelled as the column that it means."""
+    known = set(names)
+    found = {key if key in known else find_name(key, names): value for key, value in given.items()}
+    if len(found) < len(given):
+        raise InputError(f"two of {listed(given)} mean the same column")
+    return found
 
 
 def _plain(given: Any) -> Any:
@@ -103,16 +115,13 @@ class Severity(NamedTuple):
 
 def _weights(choice: str | dict[str, float] | list[float], names: Sequence[str]) -> np.ndarray:
     if isinstance(choice, str):
-        if choice not in names:
-            raise InputError(
-                f"severity {shown(choice)} is not sum, mean, max, min or one of the columns "
-                f"{listed(names)}"
-            )
         choice = {choice: 1.0}
     if isinstance(choice, dict):
-        if unknown := sorted(choice.keys() - set(names)):
-            raise InputError(f"severity: no column {listed(unknown)} among {listed(names)}")
-        choice = [choice.get(name, 0.0) for name in names]
+        try:
+            weights = by_column(choice, names)
+        except InputError as error:
+            raise InputError(f"severity is not sum, mean, max or min, and {error}") from None
+        choice = [weights.get(name, 0.0) for name in names]
     if len(choice) != len(names):
         raise InputError(f"severity has {len(choice):,} weights for {len(names):,} columns")
     if not any(choice):

@@ -1,8 +1,13 @@
 """Anomaly detection: a calibrated p-value for each row."""
 
-from tailrace.tasks.anomaly.options import METHODS
-from tailrace.tasks.anomaly.schema import AnomalyDetails
-from tailrace.tasks.family import Card, Family, ModelClass, Skeleton
+
+def _schema() -> Schema:
+    from tailrace.tasks.anomaly import options, schema
+
+    return Schema(schema.AnomalyDetails, options.METHODS, (schema.SCORE,))
+
+
+from tailrace.tasks.family import Card, Family, ModelClass, Schema, Skeleton
 
 
 def _skeleton() -> Skeleton:
@@ -23,4 +28,5 @@ def _card() -> Card:
     return card
 
 
-FAMILY = Family("anomaly", "anomaly", AnomalyDetails, METHODS, _skeleton, _model, _card)
+_COMMANDS = {"score": "Anomaly p-values for the rows of a file."}
+FAMILY = Family("anomaly", "anomaly", _schema, _skeleton, _model, _card, _COMMANDS)

@@ -3,47 +3,50 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tailrace.bundle.checks import DEFAULT_FALSE_ALARM_RATE, check_false_alarm_rate
 from tailrace.bundle.encoder import category_label, square_sum
 from tailrace.bundle.model import Model, check_enough
+from tailrace.bundle.question import Answer
 from tailrace.errors import InputError
 from tailrace.evaluate.validation import Validation
 from tailrace.tasks.anomaly.gaps import GapFiller
 from tailrace.tasks.anomaly.schema import UNKNOWN, AnomalyDetails
-
-if TYPE_CHECKING:
-    import pandas as pd
-
+from tailrace.typing import Flags, Floats, Objects, TableLike, pd
 
 _EXPLAINED_BELOW = 0.05
-_FLAGS = (bool, np.bool_)
 _MOST_REASONS = 5
-# A column is named if it has this much of the blame that the first one has.
+# A column is named if its contribution is at least this share of the largest one.
 _LEAST_OF_FIRST = 0.15
 
 
 class Scores(NamedTuple):
-    """One entry per row."""
+    """The answer of `AnomalyModel.score`. Each array has one entry for every row."""
 
-    p_value: np.ndarray
+    p_value: Floats
     """The probability that a non-anomalous row is at least this extreme."""
-    score: np.ndarray
+    score: Floats
     """-log10(p_value). It keeps rising after `p_value` has underflowed to 0."""
-    anomaly: np.ndarray
+    anomaly: Flags
     """Whether `p_value` is below the false-alarm rate."""
-    label: np.ndarray | None = None
+    label: Objects | None = None
     """From `evm` the class or "unknown", and from `damex` the group of extreme columns."""
-    explanation: np.ndarray | None = None
+    explanation: Objects | None = None
     """When asked for, a list of `column`, `direction` and `share`. Ordinary rows have none."""
 
-    def columns(self) -> dict[str, np.ndarray]:
-        """The fields that this answer has, by name."""
-        fields = zip(self._fields, self, strict=True)
-        return {name: values for name, values in fields if values is not None}
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each row that was scored."""
+        fields = self._asdict().items()
+        return pd.DataFrame({name: values for name, values in fields if values is not None})
+
+    def __repr__(self) -> str:
+        return f"Scores: {self.anomaly.sum():,} anomalies\n{self.to_frame()!r}"
+
+    def _repr_html_(self) -> str:
+        return self.to_frame().to_html(max_rows=20)
 
 
 def labels_in(values: "pd.Series") -> np.ndarray:
@@ -61,56 +64,69 @@ def marks_anomaly(labels: np.ndarray, ordinary: Sequence[str]) -> np.ndarray:
 
 
 class AnomalyModel(Model):
-    """Says how unusual rows are."""
+    """Gives each row a calibrated p-value. It comes from ``train(task="anomaly")``."""
 
     _TAKES_UNSEEN_CATEGORIES = True
     _TAKES_ANY_GAPS = True
 
     def score(
-        self, rows: Any, false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE, explain: bool = False
-    ) -> Scores:
-        rate = check_false_alarm_rate(false_alarm_rate)
-        if not isinstance(explain, _FLAGS):
-            raise InputError("explain must be true or false")
-        return self.score_table(self.encoder.table(rows), rate, explain)
-
-    def score_table(
         self,
-        matrix: np.ndarray,
-        false_alarm_rate: float | np.ndarray = DEFAULT_FALSE_ALARM_RATE,
+        rows: TableLike,
+        false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE,
         explain: bool = False,
     ) -> Scores:
-        """`score` for a matrix from `encoder.table` and a checked rate, or one rate per row."""
+        """Say how unusual each row is.
+
+        Parameters
+        ----------
+        rows : table
+            With the columns that the model was trained on. Values may be missing.
+        false_alarm_rate : float
+            A row is an anomaly when its p-value is below this.
+        explain : bool
+            Also name the columns that make each row unusual.
+
+        Returns
+        -------
+        Scores
+        """
+        rate = check_false_alarm_rate(false_alarm_rate)
+        if not isinstance(explain, bool | np.bool_):
+            raise InputError("explain must be true or false")
+        return Scores(**self.score_table(self.encoder.table(rows), rate, explain))
+
+    def score_table(self, matrix: np.ndarray, false_alarm_rate: float, explain: bool) -> Answer:
+        """`score` for a matrix from `encoder.table` and a checked rate."""
         rows = self.encoder.standardise(matrix)
-        gappy = math.isnan(square_sum(rows))
-        if gappy:
+        has_gaps = math.isnan(square_sum(rows))
+        if has_gaps:
             self._gaps.fill(rows)
         outputs = self.runtime.run(rows)
         score = outputs["score"].astype(np.float64)
-        if gappy:
-            score /= np.where(np.isnan(matrix), self._detector.gap_discounts, 1).max(axis=1)
+        if has_gaps:
+            score /= np.where(np.isnan(matrix), self._details.gap_discounts, 1).max(axis=1)
         p_value = 0.1**score
         anomaly = p_value < false_alarm_rate
-        label = self._labels(outputs["affinity"], anomaly) if "affinity" in outputs else None
-        if not explain:
-            return Scores(p_value, score, anomaly, label)
-        blame = np.where(np.isnan(matrix), 0.0, outputs["blame"].astype(np.float64))
-        unusual = anomaly | (p_value < _EXPLAINED_BELOW)
-        reasons = (
-            self._reasons(row) if odd else [] for row, odd in zip(blame, unusual, strict=True)
-        )
-        return Scores(p_value, score, anomaly, label, np.fromiter(reasons, object, len(score)))
+        answer = Answer({"p_value": p_value, "score": score, "anomaly": anomaly})
+        if "affinity" in outputs:
+            answer["label"] = self._labels(outputs["affinity"], anomaly)
+        if explain:
+            blame = np.where(np.isnan(matrix), 0.0, outputs["blame"].astype(np.float64))
+            unusual = zip(blame, anomaly | (p_value < _EXPLAINED_BELOW), strict=True)
+            reasons = (self._reasons(row) if is_unusual else [] for row, is_unusual in unusual)
+            answer["explanation"] = np.fromiter(reasons, object, len(score))
+        return answer
 
     @cached_property
-    def _detector(self) -> AnomalyDetails:
+    def _details(self) -> AnomalyDetails:
         return AnomalyDetails.of(self.manifest)
 
     @cached_property
     def _gaps(self) -> GapFiller:
-        return GapFiller(self._detector.gaps)
+        return GapFiller(self._details.gaps)
 
     def _labels(self, affinity: np.ndarray, anomaly: np.ndarray) -> np.ndarray:
-        classes = self._detector.classes
+        classes = self._details.classes
         labels = np.array(classes, dtype=object)[affinity.argmax(axis=1)]
         if UNKNOWN not in classes:
             labels[anomaly] = UNKNOWN
@@ -127,19 +143,19 @@ class AnomalyModel(Model):
             reasons.append({"column": column.name, "direction": direction, "share": share})
         return reasons
 
-    def _judge(self, frame: "pd.DataFrame", order: np.ndarray | None) -> Validation:
+    def _validate(self, frame: "pd.DataFrame", order: np.ndarray | None) -> Validation:
         from tailrace.tasks.anomaly.validation import validate
 
         check_enough(len(frame))
-        detector, found = self._detector, self.score(frame)
+        details, found = self._details, self.score(frame)
         timed, order = order is not None, np.arange(len(frame)) if order is None else order
-        if detector.label_column not in frame:
+        if details.label_column not in frame:
             return validate(found.score[order], timed)
-        labels = labels_in(frame[detector.label_column])
-        known = marks_anomaly(labels, detector.ordinary_labels)
+        labels = labels_in(frame[details.label_column])
+        known = marks_anomaly(labels, details.ordinary_labels)
         ordinary = order[~known[order]]
         check_enough(len(ordinary))
         right = None
-        if found.label is not None and UNKNOWN not in detector.classes:
+        if found.label is not None and UNKNOWN not in details.classes:
             right = (found.label == labels)[~known & (labels != "")]
         return validate(found.score[ordinary], timed, found.score[known], right)

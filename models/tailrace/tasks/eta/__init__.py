@@ -1,8 +1,14 @@
 """Eta-learning: prediction whose extremes are constrained to follow a reference law."""
 
-from tailrace.tasks.eta.options import METHODS
-from tailrace.tasks.eta.schema import EtaDetails
-from tailrace.tasks.family import Card, Family, ModelClass, Skeleton
+
+def _schema() -> Schema:
+    from tailrace.tasks.eta import options, schema
+    from tailrace.tasks.predict.schema import PREDICT
+
+    return Schema(schema.EtaDetails, options.METHODS, (PREDICT,))
+
+
+from tailrace.tasks.family import Card, Family, ModelClass, Schema, Skeleton
 
 
 def _skeleton() -> Skeleton:
@@ -23,4 +29,4 @@ def _card() -> Card:
     return card
 
 
-FAMILY = Family("eta", "predict", EtaDetails, METHODS, _skeleton, _model, _card, takes_fields=True)
+FAMILY = Family("eta", "predict", _schema, _skeleton, _model, _card, takes_fields=True)

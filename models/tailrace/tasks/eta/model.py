@@ -1,15 +1,16 @@
 """Serving eta maps: the graph maps `rows` to an ensemble's `members` and to the `plain` map."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal, Unpack, cast
 
 import numpy as np
 
 from tailrace.bundle.encoder import Encoder
 from tailrace.bundle.fields.encoder import FieldEncoder
-from tailrace.bundle.fields.grid import to_xarray, with_rows_described
+from tailrace.bundle.fields.grid import describe_grid, to_xarray, with_rows_described
 from tailrace.bundle.manifest import Manifest
 from tailrace.bundle.model import check_enough
 from tailrace.bundle.pieces import Arrays, in_pieces
+from tailrace.bundle.question import Answer
 from tailrace.bundle.runtime import Runtime
 from tailrace.data.fields import as_fields, holds_fields, variables
 from tailrace.data.names import find_name
@@ -18,15 +19,12 @@ from tailrace.evaluate.validation import Validation
 from tailrace.tasks.eta.schema import EtaDetails
 from tailrace.tasks.eta.validation import EtaValidator, Maps
 from tailrace.tasks.predict.model import PredictModel
-from tailrace.tasks.predict.schema import PredictQuery
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
+from tailrace.tasks.predict.schema import PredictQuery, PredictQueryArguments
+from tailrace.typing import Floats, TableLike, pd, with_settings, xr
 
 
 class EtaModel(PredictModel):
-    """Predicts targets or fields whose extremes have the size that a reference law gives them."""
+    """Predicts targets or fields whose extremes follow a reference distribution."""
 
     def __init__(self, manifest: Manifest, graph: bytes, device: str | Runtime = "auto") -> None:
         super().__init__(manifest, graph, device)
@@ -35,13 +33,19 @@ class EtaModel(PredictModel):
         self.targets = (
             Encoder(columns, any_gaps=True) if grid is None else FieldEncoder(columns, grid)
         )
-        self._judging = EtaValidator(manifest.columns, self.targets, manifest.settings, timed=True)
+        self._validator = EtaValidator(
+            manifest.columns, self.targets, manifest.settings, timed=True
+        )
         self._several = manifest.settings["members"] > 1
-        self.stated["reference"] = self._eta.reference.name
+        self._about["reference"] = self._eta.reference.name
         if manifest.target is None:
-            self.stated["columns"] = self.targets.names
+            self._about["columns"] = self.targets.names
+        if grid is not None:
+            self._about["grid"] = describe_grid(grid)
 
-    def predict(self, rows: Any, member: int | str = 0) -> Any:
+    def predict(  # type: ignore[override]
+        self, rows: TableLike, member: int | Literal["plain"] = 0
+    ) -> "Floats | xr.DataArray":
         """An array with a value or a row of targets for each row. Fields come as a DataArray.
 
         `member` picks one map of the ensemble, or with `plain` the one that ignores the reference.
@@ -54,45 +58,48 @@ class EtaModel(PredictModel):
             return values[:, 0] if self.manifest.target else values
         fields = self._fields(values, rows)
         return (
-            fields if member == "plain" else fields.assign_attrs(reference=self.stated["reference"])
+            fields if member == "plain" else fields.assign_attrs(reference=self._eta.reference.name)
         )
 
-    def answer(self, rows: Any, **asked: Any) -> dict[str, Any]:
+    @with_settings(PredictQuery)
+    def answer(self, rows: TableLike, **asked: Unpack[PredictQueryArguments]) -> Answer:
         """`prediction`, its `severity`, the members' `spread`, `extrapolating` and `reference`."""
-        return super().answer(rows, **asked) | self.stated
+        answer = super().answer(rows, **asked)
+        # The reference is an assumption, so it is as easy to find as the prediction.
+        answer.update(cast(Arrays, answer.about))
+        return answer
 
-    def labels(self, query: PredictQuery) -> list[str]:
-        names = ["prediction"] if self.manifest.target else self.targets.names
-        return [*names, "severity", *["spread"] * self._several, "extrapolating"]
+    def labels(self, query: PredictQuery) -> dict[str, list[str]]:
+        return {"prediction": self.targets.names}
 
-    def members(self, rows: Any) -> np.ndarray:
+    def members(self, rows: TableLike) -> Floats:
         """Rows by members by targets: every map of the ensemble, from one run."""
         return self._members(self.encoder.table(rows))
 
-    def disagreement(self, rows: Any) -> Any:
+    def disagreement(self, rows: TableLike) -> "Floats | xr.DataArray":
         """The members' standard deviation: of each row's severity, or a map of it over the rows."""
         members = self.members(rows)
         if (grid := self.manifest.target_grid) is None:
-            return self._judging.severities(members).std(axis=1, ddof=1)
-        return to_xarray(grid, self._judging.spread_by_cell(members)[None])[0]
+            return self._validator.severities(members).std(axis=1, ddof=1)
+        return to_xarray(grid, self._validator.spread_by_cell(members)[None])[0]
 
-    def where_to_measure(self, rows: Any) -> "pd.DataFrame":
+    def where_to_measure(self, rows: TableLike) -> "pd.DataFrame":
         """The ten inputs among `rows`, or the ten cells, about which the members differ most."""
-        import pandas as pd
-
         matrix = self.encoder.table(rows)
-        tables = self._judging.disagreement(self._members(matrix), self.encoder.standardise(matrix))
+        tables = self._validator.disagreement(
+            self._members(matrix), self.encoder.standardise(matrix)
+        )
         found = pd.DataFrame(tables["measure_next"])
         return found.rename(columns=lambda name: name.removeprefix("input "))
 
-    def to_xarray(self, answer: Arrays, rows: Any = None) -> "xr.Dataset":
-        """An answer about fields with its coordinates. The `rows` that were asked give it times."""
+    def to_xarray(self, answer: Arrays, rows: TableLike | None = None) -> "xr.Dataset":
+        """An answer about fields with its coordinates. The `rows` that were asked give its times."""
         if self.manifest.target_grid is None:
             raise InputError("this model predicts no fields")
         fields = self._fields(answer["prediction"], rows)
         names = [name for name in ("severity", "spread", "extrapolating") if name in answer]
         by_row: dict[str, Any] = {name: (np.asarray(answer[name]), {}) for name in names}
-        return with_rows_described(fields, by_row).assign_attrs(reference=self.stated["reference"])
+        return with_rows_described(fields, by_row).assign_attrs(reference=self._eta.reference.name)
 
     def _fields(self, values: np.ndarray, rows: Any) -> "xr.DataArray":
         grid, along = self.manifest.target_grid, "sample"
@@ -122,7 +129,7 @@ class EtaModel(PredictModel):
 
     def _piece(self, matrix: np.ndarray, query: PredictQuery, random: Any) -> Arrays:
         members = self._every_map(matrix)
-        severities, sign = self._judging.severities(members), self._judging.sign
+        severities, sign = self._validator.severities(members), self._validator.sign
         answer = {
             "prediction": (members[:, 0, 0] if self.manifest.target else members[:, 0]).copy(),
             "severity": severities[:, 0].copy(),
@@ -133,9 +140,9 @@ class EtaModel(PredictModel):
             "extrapolating": sign * severities[:, 0] > sign * self._eta.farthest_labelled
         }
 
-    def _evaluated(self, data: Any) -> tuple[Validation, int]:
+    def _validate_data(self, data: Any) -> tuple[Validation, int]:
         if (grid := self.manifest.target_grid) is None:
-            return super()._evaluated(data)
+            return super()._validate_data(data)
         if not holds_fields(data) or not hasattr(data, "data_vars"):
             raise InputError(
                 "evaluating takes a Dataset with both the inputs and the target's fields"
@@ -147,13 +154,15 @@ class EtaModel(PredictModel):
             inputs = inputs[self.encoder.names].reset_coords(drop=True)
         if fine.dims[0] in inputs.coords:
             inputs = inputs.sortby(fine.dims[0])
-        return self._record(self.encoder.with_gaps(inputs), self.targets.with_gaps(fine)), len(fine)
+        return self._validate_rows(
+            self.encoder.with_gaps(inputs), self.targets.with_gaps(fine)
+        ), len(fine)
 
-    def _judge(self, frame: "pd.DataFrame", order: np.ndarray | None) -> Validation:
+    def _validate(self, frame: "pd.DataFrame", order: np.ndarray | None) -> Validation:
         rows = slice(None) if order is None else order
-        return self._record(self.encoder.table(frame)[rows], self.targets.table(frame)[rows])
+        return self._validate_rows(self.encoder.table(frame)[rows], self.targets.table(frame)[rows])
 
-    def _record(self, inputs: np.ndarray, real: np.ndarray) -> Validation:
+    def _validate_rows(self, inputs: np.ndarray, real: np.ndarray) -> Validation:
         if len(inputs) != len(real):
             raise InputError(
                 f"there are {len(inputs):,} rows of inputs and {len(real):,} of targets"
@@ -165,6 +174,6 @@ class EtaModel(PredictModel):
         check_enough(int(used.sum()))
         matrix = self.encoder.table(inputs[used])
         maps = Maps(self._mapped(matrix, 0), self._mapped(matrix, "plain"), real[used])
-        severities = Maps._make(map(self._judging.severities, maps))
+        severities = Maps._make(map(self._validator.severities, maps))
         from_rate = self.manifest.settings["tail_fraction"]
-        return self._judging.record(maps, severities, self._eta.reference, from_rate)
+        return self._validator.record(maps, severities, self._eta.reference, from_rate)

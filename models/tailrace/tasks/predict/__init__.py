@@ -1,8 +1,12 @@
 """Prediction of a value, a class or a rare event beyond the range of the data."""
 
-from tailrace.tasks.family import Card, Family, ModelClass, Skeleton
-from tailrace.tasks.predict.options import METHODS
-from tailrace.tasks.predict.schema import PredictDetails
+from tailrace.tasks.family import Card, Family, ModelClass, Schema, Skeleton
+
+
+def _schema() -> Schema:
+    from tailrace.tasks.predict import options, schema
+
+    return Schema(schema.PredictDetails, options.METHODS, (schema.PREDICT,))
 
 
 def _skeleton() -> Skeleton:
@@ -23,4 +27,5 @@ def _card() -> Card:
     return card
 
 
-FAMILY = Family("predict", "predict", PredictDetails, METHODS, _skeleton, _model, _card)
+_COMMANDS = {"predict": "Predictions for the rows or fields of a file."}
+FAMILY = Family("predict", "predict", _schema, _skeleton, _model, _card, _COMMANDS)

@@ -1,7 +1,7 @@
 """Serving predict models: the graph maps `rows` to an answer and to the flag `extrapolating`."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Unpack
 
 import numpy as np
 
@@ -9,14 +9,12 @@ from tailrace.bundle.encoder import Encoder
 from tailrace.bundle.manifest import Manifest
 from tailrace.bundle.model import Model, check_enough
 from tailrace.bundle.pieces import Arrays, in_pieces
+from tailrace.bundle.question import Answer
 from tailrace.bundle.runtime import Runtime
 from tailrace.errors import InputError
 from tailrace.evaluate.validation import Validation
-from tailrace.tasks.predict.schema import PredictDetails, PredictQuery
-
-if TYPE_CHECKING:
-    import pandas as pd
-
+from tailrace.tasks.predict.schema import PredictDetails, PredictQuery, PredictQueryArguments
+from tailrace.typing import Floats, Json, Numbers, TableLike, pd, with_settings
 
 _RAREST = 0.001
 _MOST_VALUES = 10**8
@@ -24,53 +22,57 @@ _PLAIN = PredictQuery()
 
 
 class PredictModel(Model):
-    """Predicts a value, a class or a rare event, also for rows beyond those that it has seen."""
+    """Predicts a value, a class or a rare event. It comes from ``train(task="predict")``."""
 
     def __init__(self, manifest: Manifest, graph: bytes, device: str | Runtime = "auto") -> None:
         super().__init__(manifest, graph, device)
         self.details = PredictDetails.find(manifest) or PredictDetails()
         self.classes = np.array(self.details.classes)
         """The labels of a classifier, in the order of the columns of `probability`."""
-        self.stated: dict[str, Any] = {}
-        """Plain JSON values that belong beside the arrays of every answer."""
+        self._about: dict[str, Json] = {}
         if self.details.kind == "class":
-            self.stated["classes"] = self.details.classes
+            self._about["classes"] = self.details.classes
         if (event := self.details.event) and event.level is not None:
-            self.stated["level"] = event.level
+            self._about["level"] = event.level
         self._generates = any(output.name == "draws" for output in manifest.outputs)
         if (target := manifest.target) is not None:
             # The mean of a count is no whole number.
             self._means = Encoder([target.model_copy(update={"integer": False})])
             self._targets = Encoder([target], any_gaps=True)
 
-    def predict(self, rows: Any) -> np.ndarray:
+    def predict(self, rows: TableLike) -> np.ndarray:
         """For each row a number, a class, or whether to raise the alarm."""
-        return self.answer_table(self.encoder.table(rows), _PLAIN)["prediction"]
+        return self.answer(rows)["prediction"]
 
-    def quantiles(self, rows: Any, probabilities: Any) -> np.ndarray:
-        """Rows by probabilities, from `engression`."""
+    def quantiles(self, rows: TableLike, probabilities: Numbers) -> Floats:
+        """Rows by probabilities: quantiles of the target, from an `engression` model."""
         return self.answer(rows, probabilities=probabilities)["quantiles"]
 
-    def sample(self, rows: Any, n: int, seed: int = 0) -> np.ndarray:
-        """Rows by `n` draws of the target, from `engression`."""
+    def sample(self, rows: TableLike, n: int, seed: int = 0) -> Floats:
+        """Rows by `n` draws of the target, from an `engression` model."""
         return self.answer(rows, samples=n, seed=seed)["samples"]
 
-    def answer(self, rows: Any, **asked: Any) -> Arrays:
-        """`prediction`, `extrapolating` and what else the model and `PredictQuery` offer."""
-        query = PredictQuery.checked(asked)
+    @with_settings(PredictQuery)
+    def answer(self, rows: TableLike, **asked: Unpack[PredictQueryArguments]) -> Answer:
+        """The predictions, with whatever else the model offers and the settings ask for.
+
+        Returns
+        -------
+        Answer
+            `prediction` and `extrapolating`, and for a class or an event its `probability`.
+        """
+        query = PredictQuery.checked(asked) if asked else _PLAIN
         return self.answer_table(self.encoder.table(rows), query)
 
-    def answer_table(self, matrix: np.ndarray, query: PredictQuery) -> Arrays:
-        """`answer` for a matrix from `encoder.table`, in the order of `labels(query)`.
-
-        Only `samples` depend on a row's place in the matrix.
-        """
-        self.check(query, len(matrix))
+    def answer_table(self, matrix: np.ndarray, query: PredictQuery) -> Answer:
+        """`answer` for a matrix from `encoder.table`. Only `samples` depend on a row's place."""
+        self._check(query, len(matrix))
         random = np.random.default_rng(query.seed) if query.samples else None
         piece = partial(self._piece, query=query, random=random)
-        return in_pieces(piece, matrix, self.runtime.rows_per_run)
+        arrays = in_pieces(piece, matrix, self.runtime.rows_per_run)
+        return Answer(arrays, self._about, self.labels(query))
 
-    def check(self, query: PredictQuery, rows: int = 1) -> None:
+    def _check(self, query: PredictQuery, rows: int) -> None:
         """Raise `InputError` if this model cannot answer `query` for so many rows."""
         width = len(query.probabilities or ()) + (query.samples or 0)
         if width and not self._generates:
@@ -85,17 +87,13 @@ class PredictModel(Model):
         if rows * width > _MOST_VALUES:
             raise InputError(f"the answer would hold over {_MOST_VALUES:,} values: ask for fewer")
 
-    def labels(self, query: PredictQuery) -> list[str]:
-        """The headings of an answer's arrays, side by side as one table."""
-        kind = self.details.kind
-        return [
-            "prediction",
-            *["probability"] * (kind == "event"),
-            *(f"probability_{label}" for label in self.details.classes if kind == "class"),
-            *(f"q{p}" for p in query.probabilities or ()),
-            *(f"sample_{number + 1}" for number in range(query.samples or 0)),
-            "extrapolating",
-        ]
+    def labels(self, query: PredictQuery) -> dict[str, list[str]]:
+        """The headings of each table that an answer may have."""
+        return {
+            "probability": [f"probability_{label}" for label in self.details.classes],
+            "quantiles": [f"q{p}" for p in query.probabilities or ()],
+            "samples": [f"sample_{number + 1}" for number in range(query.samples or 0)],
+        }
 
     def _piece(
         self, matrix: np.ndarray, query: PredictQuery, random: np.random.Generator | None
@@ -115,19 +113,21 @@ class PredictModel(Model):
         if query.probabilities or query.samples:
             ordered = np.sort(outputs["draws"], axis=1)
             if query.probabilities:
-                answer["quantiles"] = self._at(ordered, np.array([query.probabilities]))
+                answer["quantiles"] = self._quantiles_of(ordered, np.array([query.probabilities]))
             if random and query.samples:
-                answer["samples"] = self._at(ordered, random.random((len(matrix), query.samples)))
+                answer["samples"] = self._quantiles_of(
+                    ordered, random.random((len(matrix), query.samples))
+                )
         return answer | {"extrapolating": outputs["extrapolating"] > 0}
 
-    def _at(self, ordered: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    def _quantiles_of(self, ordered: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         last = ordered.shape[1] - 1
         place = np.clip(probabilities * (last + 1) - 0.5, 0, last)
         left = np.minimum(place.astype(np.intp), last - 1)
         low, high = (np.take_along_axis(ordered, at, axis=1) for at in (left, left + 1))
         return self._targets.restore(low + (place - left) * (high - low))
 
-    def _judge(self, frame: "pd.DataFrame", order: np.ndarray | None) -> Validation:
+    def _validate(self, frame: "pd.DataFrame", order: np.ndarray | None) -> Validation:
         from tailrace.tasks.predict.validation import gathered, validate
 
         rows, target = slice(None) if order is None else order, self.manifest.target

@@ -1,12 +1,16 @@
-"""What can be asked of a predict model."""
+"""The predict family's part of a manifest, and its question."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, NotRequired
 
+import numpy as np
 from pydantic import Field
+from typing_extensions import TypedDict
 
 from tailrace.bundle.checks import Probabilities
 from tailrace.bundle.manifest import Details
+from tailrace.bundle.question import Answer, RowQuestion
 from tailrace.schema import Count, Frozen, Options, Tail
+from tailrace.typing import Numbers
 
 MOST_SAMPLES = 10_000
 
@@ -41,6 +45,51 @@ class PredictDetails(Details):
     """The labels as the user gave them, in the order of the target's `categories`."""
     event: RareEvent | None = None
     baseline: float = 0.0
-    """The answer that ignores the row: the standardised median, or the commonest class's code."""
+    """The prediction that ignores the row: the standardised median, or the commonest class's code."""
     large_errors: list[float] = Field(default_factory=list)
     """The standardised error that 1 row in 20 exceeds, in the bulk and when extrapolating."""
+
+
+class PredictAnswer(TypedDict):
+    """A prediction is a number, a class, an alarm, or a list for several targets or a field."""
+
+    prediction: list[float | str | bool | list[float]]
+    probability: NotRequired[list[float | list[float]]]
+    quantiles: NotRequired[list[list[float]]]
+    samples: NotRequired[list[list[float]]]
+    severity: NotRequired[list[float]]
+    spread: NotRequired[list[float]]
+    extrapolating: list[bool]
+    classes: NotRequired[list[float | str | bool]]
+    level: NotRequired[float]
+    reference: NotRequired[str]
+    columns: NotRequired[list[str]]
+    grid: NotRequired[dict[str, Any]]
+    version: int
+
+
+class PredictQueryArguments(TypedDict, total=False):
+    probabilities: Numbers | None
+    samples: int | None
+    seed: int
+
+
+def _ask(model: Any, rows: np.ndarray, query: PredictQuery) -> Answer:
+    answer = model.answer_table(rows, query)
+    # The wire formats take text as objects.
+    if answer["prediction"].dtype.kind == "U":
+        answer["prediction"] = answer["prediction"].astype(object)
+    return answer
+
+
+PREDICT = RowQuestion(
+    name="predict",
+    task="predict",
+    summary="The target of each row, also beyond the range of the data",
+    query=PredictQuery,
+    answer=PredictAnswer,
+    example={"rows": [{"surge": 0.3}, {"surge": -0.1}]},
+    ask=_ask,
+    width=lambda model, query: 3 + sum(map(len, model.labels(query).values())),
+    is_random=lambda query: query.samples is not None,
+)

@@ -1,8 +1,16 @@
 """Extreme quantile regression: the far quantiles of a target, given a row."""
 
-from tailrace.tasks.family import Card, Family, ModelClass, Skeleton
-from tailrace.tasks.quantile.options import METHODS
-from tailrace.tasks.quantile.schema import QuantileDetails
+from tailrace.tasks.family import Card, Family, ModelClass, Schema, Skeleton
+
+
+def _schema() -> Schema:
+    from tailrace.tasks.quantile import options, schema
+
+    return Schema(
+        schema.QuantileDetails,
+        options.METHODS,
+        (schema.QUANTILES, schema.FORECAST, schema.EXCEEDANCE),
+    )
 
 
 def _skeleton() -> Skeleton:
@@ -23,4 +31,9 @@ def _card() -> Card:
     return card
 
 
-FAMILY = Family("quantile", "quantile", QuantileDetails, METHODS, _skeleton, _model, _card)
+_COMMANDS = {
+    "quantiles": "Extreme quantiles for the rows of a file.",
+    "forecast": "Extreme quantiles for the step after the end of a file.",
+    "exceedance": "The chance of exceeding a level, for the rows of a file.",
+}
+FAMILY = Family("quantile", "quantile", _schema, _skeleton, _model, _card, _COMMANDS)

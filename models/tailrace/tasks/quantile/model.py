@@ -1,15 +1,16 @@
-"""Serving quantile models: the graph maps `rows` to the `Parameters` of the target's law."""
+"""Serving quantile models: the graph maps `rows` to the `Parameters` of the target's distribution."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from tailrace.bundle.checks import check_probabilities
+from tailrace.bundle.checks import check_number, check_probabilities
 from tailrace.bundle.encoder import LARGEST, Encoder
 from tailrace.bundle.manifest import Manifest
 from tailrace.bundle.model import Model, check_enough
 from tailrace.bundle.pieces import Arrays, in_pieces
+from tailrace.bundle.question import Answer
 from tailrace.bundle.runtime import Runtime
 from tailrace.errors import InputError
 from tailrace.evaluate.validation import Validation
@@ -17,12 +18,9 @@ from tailrace.schema import sign_of
 from tailrace.tasks.quantile.conditional import ConditionalLaw, Parameters
 from tailrace.tasks.quantile.history import Windows
 from tailrace.tasks.quantile.mixture import mix
-from tailrace.tasks.quantile.schema import QuantileDetails, QuantileQuery, check_level
+from tailrace.tasks.quantile.schema import QuantileDetails, QuantileQuery, QuantileQueryArguments
 from tailrace.tasks.quantile.uncertainty import conformal_bounds, intervals
-
-if TYPE_CHECKING:
-    import pandas as pd
-
+from tailrace.typing import Floats, Numbers, TableLike, pd, with_settings
 
 # Levels are held within this many scales of the centre, so that no later product overflows.
 _FARTHEST_LEVEL = 1e200
@@ -30,14 +28,14 @@ _MIXED_AT_ONCE = 256
 _RAREST = 1e-15
 
 
-class _Found(NamedTuple):
+class _RowDistributions(NamedTuple):
     parameters: Parameters
     members: np.ndarray
     out_of_range: np.ndarray
 
 
 class QuantileModel(Model):
-    """Gives the target's quantiles and exceedance probabilities, given a row.
+    """Gives a target's quantiles, given a row. It comes from ``train(task="quantile")``.
 
     A model with a `horizon` takes its rows as one series, and answers for each from earlier ones.
     """
@@ -49,76 +47,126 @@ class QuantileModel(Model):
         super().__init__(manifest, graph, device)
         if manifest.target is None:
             raise InputError("the model's manifest is damaged: it has no target")
-        self._target, self._facts = manifest.target, (facts := QuantileDetails.of(manifest))
+        self._target, self._details = manifest.target, (details := QuantileDetails.of(manifest))
         self._target_encoder = Encoder([manifest.target], any_gaps=True)
-        self._law = ConditionalLaw(facts.knot_probabilities)
+        self._law = ConditionalLaw(details.knot_probabilities)
         self._sign = sign_of(manifest.settings["tail"])
-        self._unconditional = Parameters(**{k: np.array([v]) for k, v in facts.baseline.items()})
-        self._lowest, self._highest = np.array(facts.usual_range, dtype=np.float32)
-        self._stand_ins = np.array(facts.stand_ins, dtype=np.float32)
+        self._unconditional = Parameters(**{k: np.array([v]) for k, v in details.baseline.items()})
+        self._lowest, self._highest = np.array(details.usual_range, dtype=np.float32)
+        self._stand_ins = np.array(details.stand_ins, dtype=np.float32)
         self._codes = np.array([len(column.categories) or np.inf for column in manifest.columns])
         self._complete = np.array([not column.nullable for column in manifest.columns])
-        self._windows = Windows(manifest.columns, facts.history) if facts.history else None
-        self.horizon = facts.history.horizon if facts.history else None
+        self._windows = Windows(manifest.columns, details.history) if details.history else None
+        self.horizon = details.history.horizon if details.history else None
         """How many rows ahead it forecasts. If set, rows are no longer independent of others."""
-        self.period_unit = "years" if facts.observations_per_year else "observations"
+        self.period_unit = "years" if details.observations_per_year else "observations"
 
-    def quantiles(self, rows: Any, probabilities: Any = None, *, periods: Any = None) -> np.ndarray:
-        """Rows by probabilities: the values q with P(target <= q | row) = probability."""
+    def quantiles(
+        self,
+        rows: TableLike,
+        probabilities: Numbers | None = None,
+        *,
+        periods: Numbers | None = None,
+    ) -> Floats:
+        """Quantiles of the target, given each row.
+
+        Parameters
+        ----------
+        rows : table
+            With the model's predictors.
+        probabilities : float or list of float
+            Each is P(target <= quantile).
+        periods : float or list of float
+            Return periods in `period_unit`, instead of probabilities.
+
+        Returns
+        -------
+        ndarray
+            Rows by probabilities.
+        """
         if periods is not None or self.horizon:
             return self.answer(rows, probabilities, periods=periods)["quantiles"]
         checked = check_probabilities(probabilities)
         return self.quantiles_table(self.encoder.table(rows), checked)
 
-    def expected_shortfall(self, rows: Any, probabilities: Any) -> np.ndarray:
+    def expected_shortfall(self, rows: TableLike, probabilities: Numbers) -> Floats:
         """Rows by probabilities: the target's mean beyond the quantile, on the tail's side."""
         return self.answer(rows, probabilities, shortfall=True)["shortfall"]
 
-    def answer(self, rows: Any, probabilities: Any = None, **asked: Any) -> Arrays:
-        """The quantiles and all else that `QuantileQuery` offers, as arrays by name."""
+    @with_settings(QuantileQuery)
+    def answer(
+        self,
+        rows: TableLike,
+        probabilities: Numbers | None = None,
+        **asked: Unpack[QuantileQueryArguments],
+    ) -> Answer:
+        """The quantiles, with each row's tail parameters and whatever else is asked for.
+
+        Returns
+        -------
+        Answer
+            `quantiles` and `out_of_range`, and the arrays that the settings add.
+        """
         query = QuantileQuery.checked({"probabilities": probabilities, **asked})
         matrix, order = self._table(rows)
-        answer = self.answer_table(matrix[order], query)
-        return {name: _unsorted(values, order) for name, values in answer.items()}
+        return self.answer_table(matrix[order], query).rows(_inverse(order))
 
-    def forecast(self, history: Any, probabilities: Any = None, **asked: Any) -> np.ndarray:
-        """One quantile per probability, of the target `horizon` rows after the end of `history`."""
+    @with_settings(QuantileQuery)
+    def forecast(
+        self,
+        history: TableLike,
+        probabilities: Numbers | None = None,
+        **asked: Unpack[QuantileQueryArguments],
+    ) -> Floats:
+        """Quantiles of the target `horizon` rows after the end of `history`.
+
+        Returns
+        -------
+        ndarray
+            One quantile for each probability.
+        """
         return self.forecast_answer(history, probabilities, **asked)["quantiles"][0]
 
-    def forecast_answer(self, history: Any, probabilities: Any = None, **asked: Any) -> Arrays:
-        """`answer` for that one future row."""
+    @with_settings(QuantileQuery)
+    def forecast_answer(
+        self,
+        history: TableLike,
+        probabilities: Numbers | None = None,
+        **asked: Unpack[QuantileQueryArguments],
+    ) -> Answer:
+        """All that `answer` gives, for the one row that `forecast` is about."""
         query = QuantileQuery.checked({"probabilities": probabilities, **asked})
         matrix, order = self._table(history)
         return self.forecast_table(matrix[order], query)
 
-    def exceedance(self, rows: Any, level: float | Sequence[float]) -> np.ndarray:
-        """P(target > level | row), for one level or one per row."""
+    def exceedance(self, rows: TableLike, level: Numbers) -> Floats:
+        """P(target > level | row), for one level or one for each row."""
         matrix, order = self._table(rows)
         given = level.tolist() if hasattr(level, "tolist") else level
         levels: float | np.ndarray
         if not isinstance(given, list | tuple):
-            levels = check_level(given)
+            levels = check_number("level", given)
         elif len(given) == len(matrix):
-            levels = np.array([check_level(value) for value in given])[order]
+            levels = np.array([check_number("level", value) for value in given])[order]
         else:
             raise InputError(f"give one level, or one for each of the {len(matrix):,} rows")
-        return _unsorted(self.exceedance_table(matrix[order], levels), order)
+        return self.exceedance_table(matrix[order], levels)[_inverse(order)]
 
     def quantiles_table(self, matrix: np.ndarray, probabilities: Sequence[float]) -> np.ndarray:
         """`quantiles` for a matrix from `encoder.table` and checked probabilities."""
 
         def piece(rows: np.ndarray) -> Arrays:
-            standard = self._law.quantiles(self._find(rows).parameters, probabilities)
+            standard = self._law.quantiles(self._distributions(rows).parameters, probabilities)
             return {"quantiles": self._target_encoder.restore(standard)}
 
         most = len(matrix) if self.horizon else self.runtime.rows_per_run
         return in_pieces(piece, matrix, most)["quantiles"]
 
-    def answer_table(self, matrix: np.ndarray, query: QuantileQuery) -> Arrays:
-        """`answer` for a matrix from `encoder.table`, in the order of `query.labels()`."""
-        return self._answer(self._find(matrix), query)
+    def answer_table(self, matrix: np.ndarray, query: QuantileQuery) -> Answer:
+        """`answer` for a matrix from `encoder.table`."""
+        return self._answer(self._distributions(matrix), query)
 
-    def forecast_table(self, matrix: np.ndarray, query: QuantileQuery) -> Arrays:
+    def forecast_table(self, matrix: np.ndarray, query: QuantileQuery) -> Answer:
         """`forecast_answer` for a matrix from `encoder.table`, oldest row first."""
         if self._windows is None:
             raise InputError("this model does not forecast: train one with a horizon, such as 1")
@@ -134,7 +182,7 @@ class QuantileModel(Model):
                 f"column {self._target.name!r}, row {len(matrix)}: the latest value is missing; "
                 "the history must end with the last row that was observed"
             )
-        return self._answer(self._find_ahead(self._windows, series, end), query)
+        return self._answer(self._distributions_ahead(self._windows, series, end), query)
 
     def exceedance_table(self, matrix: np.ndarray, level: float | np.ndarray) -> np.ndarray:
         """`exceedance` for a matrix from `encoder.table` and a checked level, or one per row."""
@@ -144,7 +192,7 @@ class QuantileModel(Model):
         reach = min(_FARTHEST_LEVEL * target.scale, LARGEST / 2)
         held = np.minimum(np.maximum(edges, target.center - reach), target.center + reach)
         standard = (held - target.center) / target.scale
-        probability = self._law.exceedance(self._find(matrix).parameters, standard)
+        probability = self._law.exceedance(self._distributions(matrix).parameters, standard)
         if target.minimum is not None:
             probability = np.maximum(probability, levels[:, 0] < target.minimum)
         if target.maximum is not None:
@@ -161,17 +209,17 @@ class QuantileModel(Model):
                 return matrix, order
         return matrix, slice(None)
 
-    def _answer(self, found: _Found, query: QuantileQuery) -> Arrays:
+    def _answer(self, found: _RowDistributions, query: QuantileQuery) -> Answer:
         law, rows, restore = self._law, found.parameters, self._target_encoder.restore
         asked = query.probabilities or self._probabilities_of(query.periods or ())
         answer = {"quantiles": restore(law.quantiles(rows, asked))}
         if query.shortfall:
             answer["shortfall"] = self._shortfall(rows, asked)
         if query.conformal:
-            answer["bound"] = self._restore_unbounded(conformal_bounds(self._facts, rows, asked))
+            answer["bound"] = self._restore_unbounded(conformal_bounds(self._details, rows, asked))
         if query.confidence is not None:
             limits = intervals(
-                law, self._facts, rows, found.members, asked, query.confidence, self._sign
+                law, self._details, rows, found.members, asked, query.confidence, self._sign
             )
             answer["ci_lower"], answer["ci_upper"] = map(restore, limits)
         if query.parameters:
@@ -180,10 +228,12 @@ class QuantileModel(Model):
             answer["scale"] = rows.scale[:, side] * unit
             answer["shape"] = rows.shape[:, side].astype(np.float64)
         answer["out_of_range"] = found.out_of_range
-        return answer
+        return Answer(
+            answer, {"period_unit": self.period_unit} if query.periods else {}, query.labels
+        )
 
     def _probabilities_of(self, periods: Sequence[float]) -> tuple[float, ...]:
-        per_period = self._facts.observations_per_year or 1.0
+        per_period = self._details.observations_per_year or 1.0
         rates = [1 / (period * per_period) for period in periods]
         if not all(_RAREST <= rate < 1 for rate in rates):
             raise InputError(
@@ -201,7 +251,7 @@ class QuantileModel(Model):
         mean = sign * self._law.mirrored(sign).shortfall(rows.mirrored(sign), rates, *bounds)
         with np.errstate(over="ignore"):
             mean = mean * target.scale + target.center
-        # Rounding a count's quantile may carry it past the mean of the unrounded law.
+        # Rounding a count's quantile may carry it past the mean of the unrounded distribution.
         quantiles = self._target_encoder.restore(self._law.quantiles(rows, probabilities))
         return sign * np.maximum(sign * mean, sign * quantiles)
 
@@ -209,41 +259,45 @@ class QuantileModel(Model):
         values = self._target_encoder.restore(standard)
         return np.where(np.abs(values) == LARGEST, standard, values)
 
-    def _run_law(self, standard: np.ndarray) -> tuple[Parameters, np.ndarray]:
+    def _run_graph(self, standard: np.ndarray) -> tuple[Parameters, np.ndarray]:
         outputs = self.runtime.run(standard)
         return Parameters(outputs["knots"], outputs["scale"], outputs["shape"]), outputs["members"]
 
-    def _find(self, matrix: np.ndarray) -> _Found:
+    def _distributions(self, matrix: np.ndarray) -> _RowDistributions:
         standard = self.encoder.standardise(matrix)
         if self._windows is not None:
             ends = np.arange(len(standard)) - self._windows.history.horizon
-            return self._find_ahead(self._windows, standard, ends)
+            return self._distributions_ahead(self._windows, standard, ends)
         usual = (standard >= self._lowest) & (standard <= self._highest)
         if usual.all():
-            return _Found(*self._run_law(standard), np.zeros(len(standard), dtype=bool))
+            return _RowDistributions(
+                *self._run_graph(standard), np.zeros(len(standard), dtype=bool)
+            )
         gaps = np.isnan(standard)
         unknown = (gaps & self._complete) | (standard >= self._codes)
-        parameters, members = self._run_law(np.where(unknown, 0, standard))
+        parameters, members = self._run_graph(np.where(unknown, 0, standard))
         doubtful = np.flatnonzero(unknown.any(axis=1))
         for start in range(0, len(doubtful), _MIXED_AT_ONCE):
             at, count = doubtful[start : start + _MIXED_AT_ONCE], len(self._stand_ins)
             filled = np.where(unknown[at, None], self._stand_ins, standard[at, None])
-            parts = self._run_law(filled.reshape(len(at) * count, -1))[0]
+            parts = self._run_graph(filled.reshape(len(at) * count, -1))[0]
             for whole, mixed in zip(parameters, mix(self._law, parts, count), strict=True):
                 whole[at] = mixed
-        return _Found(parameters, members, (unknown | ~(usual | gaps)).any(axis=1))
+        return _RowDistributions(parameters, members, (unknown | ~(usual | gaps)).any(axis=1))
 
-    def _find_ahead(self, windows: Windows, series: np.ndarray, ends: np.ndarray) -> _Found:
-        """The law after each of `ends`; the unconditional one where too little is known by then."""
+    def _distributions_ahead(
+        self, windows: Windows, series: np.ndarray, ends: np.ndarray
+    ) -> _RowDistributions:
+        """The distribution after each of `ends`; the unconditional one if history is too short."""
         whole, ends = windows.is_whole(series, ends), np.maximum(ends, 0)
-        parameters, members = self._run_law(windows.ending_at(series, ends))
+        parameters, members = self._run_graph(windows.ending_at(series, ends))
         for values, plain in zip(parameters, self._unconditional, strict=True):
             values[~whole] = plain
         members[~whole] = 0
         usual = ((series[ends] >= self._lowest) & (series[ends] <= self._highest)).all(axis=1)
-        return _Found(parameters, members, ~(whole & usual))
+        return _RowDistributions(parameters, members, ~(whole & usual))
 
-    def _judge(self, frame: "pd.DataFrame", order: np.ndarray | None) -> Validation:
+    def _validate(self, frame: "pd.DataFrame", order: np.ndarray | None) -> Validation:
         from tailrace.tasks.quantile.validation import drivers, validate
 
         sign, law, random = self._sign, self._law.mirrored(self._sign), np.random.default_rng(0)
@@ -262,12 +316,17 @@ class QuantileModel(Model):
             probes = self._windows.ending_at(probes, ends[used])
             groups = self._windows.by_column(self.encoder.names)
         check_enough(int(used.sum()))
-        found = Parameters(*(part[used] for part in self._find(matrix).parameters)).mirrored(sign)
+        found = Parameters(
+            *(part[used] for part in self._distributions(matrix).parameters)
+        ).mirrored(sign)
         baseline = self._unconditional.mirrored(sign)
         record = validate(law, found, baseline, values[used], self._target, sign, order is not None)
-        shares = drivers(law, lambda x: self._run_law(x)[0].mirrored(sign), probes, groups, random)
+        shares = drivers(
+            law, lambda x: self._run_graph(x)[0].mirrored(sign), probes, groups, random
+        )
         return record.extended({}, {"drivers": shares})
 
 
-def _unsorted(values: np.ndarray, order: np.ndarray | slice) -> np.ndarray:
-    return values if isinstance(order, slice) else values[order.argsort()]
+def _inverse(order: np.ndarray | slice) -> np.ndarray | slice:
+    """What puts sorted rows back in the order in which they were given."""
+    return order if isinstance(order, slice) else order.argsort()

@@ -1,24 +1,25 @@
-"""What can be asked of a quantile model."""
+"""The quantile family's part of a manifest, and its questions."""
 
-from typing import Annotated, Any, Self
+from dataclasses import replace
+from functools import cached_property
+from typing import Annotated, NotRequired, Self
 
 from pydantic import Field, model_validator
+from typing_extensions import TypedDict
 
-from tailrace.bundle.checks import Periods, Probabilities, check_number
+from tailrace.bundle.checks import Periods, Probabilities
 from tailrace.bundle.manifest import Details
+from tailrace.bundle.question import Answer, RowQuestion
 from tailrace.schema import Frozen, Number, Options
-
-
-def check_level(level: Any) -> float:
-    return check_number("level", level)
+from tailrace.typing import Numbers
 
 
 class QuantileQuery(Options):
     probabilities: Probabilities | None = None
     """Each is P(target <= quantile)."""
     periods: Periods | None = None
-    """Instead of probabilities: the level passed once in so long, were all rows like this one.
-    In years if the training data had times, and otherwise in rows."""
+    """Instead of probabilities: return periods, for the level that rows like this one exceed once
+    a period. In years if the training data had times, and otherwise in rows."""
     parameters: bool = True
     """Give the `threshold`, `scale` and `shape` of each row's tail."""
     shortfall: bool = False
@@ -26,7 +27,7 @@ class QuantileQuery(Options):
     confidence: Annotated[Number, Field(ge=0.5, le=0.9999)] | None = None
     """Give `ci_lower` and `ci_upper`, an interval of this confidence for each quantile."""
     conformal: bool = False
-    """Give `bound`: passed, over all rows, at most as often as the quantile claims to be."""
+    """Also give a conformal `bound`, exceeded over all rows no more often than stated."""
 
     @model_validator(mode="after")
     def _asks_one_way(self) -> Self:
@@ -34,18 +35,21 @@ class QuantileQuery(Options):
             raise ValueError("give either probabilities or periods")
         return self
 
-    def labels(self) -> list[str]:
-        """The headings of an answer's arrays, side by side as one table."""
+    @cached_property
+    def labels(self) -> dict[str, list[str]]:
+        """The headings of each table that an answer may have."""
         asked = [f"q{p}" for p in self.probabilities or ()]
         asked += [f"period_{period:g}" for period in self.periods or ()]
-        extras = ["shortfall"] * self.shortfall + ["bound"] * self.conformal
-        extras += ["ci_lower", "ci_upper"] * (self.confidence is not None)
-        return [
-            *asked,
-            *(f"{name}_{extra}" for extra in extras for name in asked),
-            *["threshold", "scale", "shape"] * self.parameters,
-            "out_of_range",
-        ]
+        others = ("shortfall", "bound", "ci_lower", "ci_upper")
+        return {"quantiles": asked} | {table: [f"{a}_{table}" for a in asked] for table in others}
+
+
+class QuantileQueryArguments(TypedDict, total=False):
+    periods: Numbers | None
+    parameters: bool
+    shortfall: bool
+    confidence: float | None
+    conformal: bool
 
 
 class ForecastWindow(Frozen):
@@ -66,21 +70,89 @@ class QuantileDetails(Details):
     knot_probabilities: list[float]
     """P(target <= knot) at each knot of the body."""
     baseline: dict[str, list[float]]
-    """The `knots`, `scale` and `shape` of the law that ignores the predictors."""
+    """The `knots`, `scale` and `shape` of the unconditional distribution."""
     covariance: list[list[float]]
     """For the lower and the upper tail: var(log scale), cov(log scale, shape) and var(shape)."""
     effective_rows: float
-    """The training rows, less what clustered exceedances take away."""
+    """The effective sample size: the training rows, reduced for clustered exceedances."""
     conformal_rates: list[float]
     conformal_scores: list[list[float | None]]
     """For each tail and rate, how many scales the bound lies beyond the threshold."""
     usual_range: list[list[float]]
     """The least and the greatest value of each column that is not flagged as out of range."""
     stand_ins: list[list[float]]
-    """Rows of usual values, over which an unknown predictor is averaged."""
+    """Typical rows, over which a missing or unknown predictor is averaged."""
     observations_per_year: float | None = None
     history: ForecastWindow | None = None
 
     @property
     def takes_series(self) -> bool:
         return self.history is not None
+
+
+class QuantilesAnswer(TypedDict):
+    """Each table is rows by probabilities. A number without bound is null."""
+
+    quantiles: list[list[float]]
+    shortfall: NotRequired[list[list[float | None]]]
+    bound: NotRequired[list[list[float | None]]]
+    ci_lower: NotRequired[list[list[float]]]
+    ci_upper: NotRequired[list[list[float]]]
+    threshold: NotRequired[list[float]]
+    scale: NotRequired[list[float]]
+    shape: NotRequired[list[float]]
+    out_of_range: list[bool]
+    period_unit: NotRequired[str]
+    version: int
+
+
+class ExceedanceQuery(Options):
+    level: Number
+    """The answer is P(target > level) for each row."""
+
+
+class ExceedanceAnswer(TypedDict):
+    probability: list[float]
+    version: int
+
+
+def _width(_: object, query: QuantileQuery) -> int:
+    tables = 1 + query.shortfall + query.conformal + 2 * (query.confidence is not None)
+    return tables * len(query.probabilities or query.periods or ()) + 4
+
+
+_SURGES = [{"surge": 0.3}, {"surge": -0.1}]
+_FLOWS = [412, 388, 501, 367, 455, 623, 398, 441, 530, 376, 489, 407]
+
+QUANTILES = RowQuestion(
+    name="quantiles",
+    task="quantile",
+    summary="Quantiles of the target, given each row",
+    query=QuantileQuery,
+    answer=QuantilesAnswer,
+    example={"rows": _SURGES, "probabilities": [0.99, 0.9999]},
+    ask=lambda model, rows, query: model.answer_table(rows, query),
+    width=_width,
+    tensors=("probabilities",),
+    optional_outputs={"parameters": ("threshold", "scale", "shape")},
+)
+FORECAST = replace(
+    QUANTILES,
+    name="forecast",
+    summary="Quantiles of the target after the end of a history",
+    example={"rows": [{"flow": flow} for flow in _FLOWS], "probabilities": [0.99]},
+    ask=lambda model, rows, query: model.forecast_table(rows, query),
+    of_history=True,
+)
+EXCEEDANCE = RowQuestion(
+    name="exceedance",
+    task="quantile",
+    summary="The chance that the target exceeds a level, given each row",
+    query=ExceedanceQuery,
+    answer=ExceedanceAnswer,
+    example={"rows": _SURGES, "level": 10},
+    ask=lambda model, rows, query: Answer(
+        {"probability": model.exceedance_table(rows, query.level)}
+    ),
+    width=lambda *_: 1,
+)

@@ -1,8 +1,12 @@
 """Scenario generation: new rows like those of a table, joint extremes included."""
 
-from tailrace.tasks.family import Card, Family, ModelClass, Skeleton
-from tailrace.tasks.scenario.options import METHODS
-from tailrace.tasks.scenario.schema import ScenarioDetails
+from tailrace.tasks.family import Card, Family, ModelClass, Schema, Skeleton
+
+
+def _schema() -> Schema:
+    from tailrace.tasks.scenario import options, schema
+
+    return Schema(schema.ScenarioDetails, options.METHODS, (schema.SCENARIOS,))
 
 
 def _skeleton() -> Skeleton:
@@ -23,4 +27,5 @@ def _card() -> Card:
     return card
 
 
-FAMILY = Family("scenario", "scenario", ScenarioDetails, METHODS, _skeleton, _model, _card)
+_COMMANDS = {"sample": "Draw scenarios from a model."}
+FAMILY = Family("scenario", "scenario", _schema, _skeleton, _model, _card, _COMMANDS)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.bundle.fields.severity import Severity
+from tailrace.bundle.fields.severity import Severity, by_column
 from tailrace.bundle.manifest import Column
-from tailrace.data.notes import listed, shown
+from tailrace.data.notes import shown
 from tailrace.errors import InputError
 from tailrace.tasks.scenario.schema import Bounds, ScenarioDetails
 from tailrace.tasks.scenario.subset_simulation import KEPT, TUNING_MOVES, Cloud, Region, propose
@@ -26,12 +26,10 @@ class Conditions:
 
     def __init__(self, given: Mapping[str, Bounds], columns: Sequence[Column]) -> None:
         places = {column.name: at for at, column in enumerate(columns)}
-        if unknown := [name for name in given if name not in places]:
-            raise InputError(f"given: no column {listed(unknown)} among {listed(places)}")
         self.limits = tuple(
             sorted(
                 (places[name], sign, limit)
-                for name, bounds in given.items()
+                for name, bounds in by_column(given, [*places]).items()
                 for sign, limit in ((1, bounds.above), (-1, bounds.below))
                 if limit is not None
             )

@@ -5,7 +5,7 @@ import secrets
 import threading
 from collections.abc import Callable, Iterator
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Unpack, overload
 
 import numpy as np
 from cachetools import LRUCache
@@ -15,6 +15,7 @@ from tailrace.bundle.fields.severity import Severity
 from tailrace.bundle.manifest import Manifest
 from tailrace.bundle.model import Model, check_enough
 from tailrace.bundle.runtime import Runtime
+from tailrace.data.names import find_name
 from tailrace.errors import InputError, Notice
 from tailrace.evaluate.validation import Validation
 from tailrace.schema import sign_of
@@ -29,15 +30,14 @@ from tailrace.tasks.scenario.events import (
     locate,
 )
 from tailrace.tasks.scenario.schema import (
+    SampleArguments,
     ScenarioDetails,
     ScenarioHead,
     ScenarioQuery,
     ScenarioSummary,
 )
 from tailrace.tasks.scenario.summary import summarise
-
-if TYPE_CHECKING:
-    import pandas as pd
+from tailrace.typing import Floats, Json, pd, with_settings
 
 MOST_VALUES_IN_MEMORY = 10**9
 MOST_VALUES_SUMMARISED = 2 * 10**7
@@ -62,7 +62,7 @@ class Scenarios(NamedTuple):
 
 
 class ScenarioModel(Model):
-    """Generates rows like the training table's, tails included."""
+    """Generates rows like the training table's. It comes from ``train(task="scenario")``."""
 
     def __init__(self, manifest: Manifest, graph: bytes, device: str | Runtime = "auto") -> None:
         super().__init__(manifest, graph, device)
@@ -72,26 +72,65 @@ class ScenarioModel(Model):
         self._located: LRUCache[Any, Located] = LRUCache(_CACHED_BYTES, lambda found: found.nbytes)
         self._lock = threading.Lock()
 
-    def sample(self, n: int = 1000, seed: int | None = None, **asked: Any) -> Any:
-        """A DataFrame of `n` scenarios, with the rest of the answer in its `.attrs`.
+    @overload
+    def sample(
+        self,
+        n: int = ...,
+        seed: int | None = ...,
+        *,
+        summary: Literal[False] = ...,
+        **asked: Unpack[SampleArguments],
+    ) -> "pd.DataFrame": ...
+    @overload
+    def sample(
+        self,
+        n: int = ...,
+        seed: int | None = ...,
+        *,
+        summary: Literal[True],
+        **asked: Unpack[SampleArguments],
+    ) -> dict[str, Json]: ...
+    @with_settings(ScenarioQuery)
+    def sample(
+        self,
+        n: int = 1000,
+        seed: int | None = None,
+        *,
+        summary: bool = False,
+        **asked: Unpack[SampleArguments],
+    ) -> "pd.DataFrame | dict[str, Json]":
+        """Draw scenarios, unconditionally or given an event.
 
-        `asked` are the other fields of `ScenarioQuery`, such as `period=100` or
-        `given={"a": {"above": 3}}`. With `summary=True` the answer is a plain dict instead.
+        Parameters
+        ----------
+        n : int
+            How many. With the same seed, a larger number only adds rows.
+        seed : int, optional
+            By default a fresh one, which the answer names.
+        summary : bool
+            Give statistics of the scenarios instead of their rows.
+
+        Returns
+        -------
+        DataFrame or dict
+            The scenarios, with the event's `level` and `probability` and the `seed` in `attrs`.
+            A summary is a dict of plain JSON types.
         """
-        import pandas as pd
-
-        query = ScenarioQuery.checked({"n": n, "seed": seed, **asked})
+        query = ScenarioQuery.checked({"n": n, "seed": seed, "summary": summary, **asked})
         self._check_size(query.n, MOST_VALUES_IN_MEMORY, "sample_blocks streams more")
-        head, blocks, summary = self.ask(query)
-        if summary is not None:
-            return head.model_dump() | {"summary": summary.model_dump()}
+        head, blocks, statistics = self.ask(query)
+        if statistics is not None:
+            return head.model_dump() | {"summary": statistics.model_dump()}
         rows = _gathered(blocks, query.n, len(head.columns))
         frame = pd.DataFrame(rows, columns=head.columns, copy=False)
-        frame.attrs = head.model_dump(exclude={"columns"})
+        frame.attrs.update(head.model_dump(exclude={"columns"}).items())
         return frame
 
-    def sample_blocks(self, n: int, seed: int, **asked: Any) -> Iterator[np.ndarray]:
-        """The same rows as float64 blocks, in constant memory."""
+    @with_settings(ScenarioQuery, leave_out=["summary"])
+    def sample_blocks(
+        self, n: int, seed: int, **asked: Unpack[SampleArguments]
+    ) -> Iterator[Floats]:
+        """The rows of `sample` as float64 blocks, in constant memory."""
         return self.ask(ScenarioQuery.checked({"n": n, "seed": seed, **asked})).blocks
 
     def ask(self, query: ScenarioQuery, check: Callable[[], object] | None = None) -> Scenarios:
@@ -135,16 +174,14 @@ class ScenarioModel(Model):
         return self.encoder.restore(rows.reshape(len(rows), -1))
 
     def contour(self, period: float, points: int = 360) -> "pd.DataFrame":
-        """Points on a `spar` model's environmental contour, outside which one row falls a period.
+        """Points on a `spar` model's environmental contour: one row a period lies outside it.
 
         With two columns they run once round the contour.
         """
-        import pandas as pd
-
         self._require_output("direction", "contours need", "spar")
         query = ScenarioQuery.checked({"n": points, "period": period})
         self._check_size(query.n, MOST_VALUES_SUMMARISED // _CONTOUR_DRAWS, "ask for fewer points")
-        chance = self._rarity(period, 1.0)
+        chance = self._exceedance_rate(period, 1.0)
         if chance > (most := self.manifest.settings["radial_fraction"]):
             raise InputError(f"period is too short: a contour leaves out at most {most:g} of rows")
         shape = (_CONTOUR_DRAWS * query.n, self._noise_size)
@@ -162,7 +199,8 @@ class ScenarioModel(Model):
         return frame
 
     @property
-    def period_unit(self) -> Any:
+    def period_unit(self) -> Literal["years", "observations"]:
+        """What periods count: years if the training rows had times."""
         return "observations" if self.details.observations_per_year is None else "years"
 
     def _resolve(self, query: ScenarioQuery) -> tuple[ScenarioQuery, ScenarioEvent]:
@@ -178,11 +216,12 @@ class ScenarioModel(Model):
             self._check_size(query.n, MOST_VALUES_SUMMARISED, "a summary holds them all in memory")
         if query.log_density:
             self._require_output("log_density", "log_density needs", "comet")
+        severity = Severity.of(filled["severity"], self.encoder.names, self.manifest.grid)
         rarity = None
         if query.period is not None:
-            rarity = self._rarity(query.period, self._extremal_index(query), query.at)
+            rarity = self._exceedance_rate(query.period, self._extremal_index(query), query.at)
         return query, ScenarioEvent(
-            Severity.of(filled["severity"], self.encoder.names, self.manifest.grid),
+            severity,
             sign_of(query.tail),
             rarity,
             query.at,
@@ -190,17 +229,21 @@ class ScenarioModel(Model):
         )
 
     def _extremal_index(self, query: ScenarioQuery) -> float:
-        """That of the severity asked for, or else of the sum, which is the nearest one stored."""
+        """The extremal index of the severity. For weights, which have none stored, the sum's."""
         indices, choice = self.details.extremal_indices, query.severity
         key = "sum"
         if choice == self.manifest.settings["severity"]:
             key = "trained"
         elif isinstance(choice, str) and choice not in ("sum", "mean"):
-            key = choice if choice in ("max", "min") else f"column {choice}"
+            key = (
+                choice
+                if choice in ("max", "min")
+                else f"column {find_name(choice, self.encoder.names)}"
+            )
         return indices.get(key, indices.get("sum", (1.0, 1.0)))[query.tail == "upper"]
 
-    def _rarity(self, period: float, extremal_index: float, at: bool = False) -> float:
-        """The share of rows beyond the level that one event, of several rows, passes a period."""
+    def _exceedance_rate(self, period: float, extremal_index: float, at: bool = False) -> float:
+        """The share of rows beyond the return level. One event may span several rows."""
         events = (self.details.observations_per_year or 1) * extremal_index
         shortest = 1 / events / (AT_PERIODS[0] if at else 1)
         if period <= shortest:
@@ -231,14 +274,14 @@ class ScenarioModel(Model):
             settings["extremal_index"] = self._extremal_index(query)
         assert query.seed is not None
         return ScenarioHead(
-            columns=self.encoder.names + ["log_density"] * query.log_density,
+            columns=[*self.encoder.names, *(["log_density"] if query.log_density else [])],
             seed=query.seed,
             level=None if located is None else located.level,
             probability=1.0 if located is None else located.probability,
             probability_error=0.0 if located is None else located.error,
             period_unit=self.period_unit,
             settings=settings,
-            warnings=[Notice(code=code, message=text) for code, text in self._doubts(located)],
+            warnings=[Notice(*doubt) for doubt in self._doubts(located)],
         )
 
     def _doubts(self, located: Located | None) -> Iterator[tuple[str, str]]:
@@ -296,7 +339,7 @@ class ScenarioModel(Model):
         if all(output.name != name for output in self.manifest.outputs):
             raise InputError(f"{subject} method {method}, and this is {self.manifest.method}")
 
-    def _judge(self, frame: "pd.DataFrame", order: np.ndarray | None) -> Validation:
+    def _validate(self, frame: "pd.DataFrame", order: np.ndarray | None) -> Validation:
         from tailrace.tasks.scenario.validation import ValidationSettings, draws_checked, validate
 
         columns, settings = self.manifest.columns, self.manifest.settings
@@ -306,9 +349,9 @@ class ScenarioModel(Model):
         check_enough(len(real))
         generated = np.vstack(list(self.sample_blocks(draws_checked(len(columns)), 0)))
         severity = Severity.of(settings["severity"], self.encoder.names)
-        judged = ValidationSettings(columns, severity, settings["tail"], order is not None)
+        compared = ValidationSettings(columns, severity, settings["tail"], order is not None)
         every = np.ones(len(real), dtype=bool)
-        return validate(real, every, generated, judged, np.random.default_rng(0))
+        return validate(real, every, generated, compared, np.random.default_rng(0))
 
 
 def _gathered(blocks: Iterator[np.ndarray], count: int, width: int) -> np.ndarray:

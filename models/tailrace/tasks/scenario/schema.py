@@ -1,12 +1,16 @@
-"""What can be asked of a scenario model, and the form of its answers."""
+"""The scenario family's part of a manifest, and its question."""
 
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
+from typing_extensions import TypedDict
 
 from tailrace.bundle.fields.severity import SeverityChoice, by_name
 from tailrace.bundle.manifest import Details
+from tailrace.bundle.question import SampleQuestion
 from tailrace.schema import Count, Frozen, Notices, Number, Options, Tail
+from tailrace.training.options import SeverityLike
 
 MOST_SCENARIOS = 10**10
 MOST_CONDITIONS = 500
@@ -36,7 +40,7 @@ class ScenarioQuery(Options):
     seed: Count | None = Field(None, ge=0, le=2**64 - 1)
     """The same seed and version give the same rows. By default a fresh one, which is returned."""
     period: Number | None = Field(None, gt=0)
-    """Only scenarios whose severity passes its return level for this period, in `period_unit`."""
+    """Only scenarios whose severity exceeds its return level for this period, in `period_unit`."""
     at: bool = False
     """Instead, scenarios whose own return period is within 10% of `period`."""
     given: Given | None = None
@@ -145,3 +149,35 @@ class ScenarioDetails(Details):
     """Rows in a block of conditioned scenarios."""
     moves: int = Field(20, ge=1, le=1000)
     """Steps that take each of them away from its starting point."""
+
+
+class ScenarioAnswer(ScenarioHead):
+    """It has `rows`, or `summary` if that was asked for."""
+
+    version: int
+    grid: dict[str, Any] | None = None
+    """For fields: where the columns lie. `cells` are their places in the flattened grid."""
+    summary: ScenarioSummary | None = None
+    rows: list[list[float]] = Field(default_factory=list)
+
+
+class SampleArguments(TypedDict, total=False):
+    period: float | None
+    at: bool
+    given: Mapping[str, Mapping[str, float]] | Mapping[int, Mapping[str, float]] | None
+    severity: SeverityLike | None
+    tail: Tail | None
+    log_density: bool
+    percentiles: Sequence[float]
+    bins: int
+    risk_probabilities: Sequence[float]
+
+
+SCENARIOS = SampleQuestion(
+    name="scenarios",
+    task="scenario",
+    summary="Draw scenarios",
+    query=ScenarioQuery,
+    answer=ScenarioAnswer,
+    example={"n": 5, "seed": 1, "period": 1000},
+)

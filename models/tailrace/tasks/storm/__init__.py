@@ -1,8 +1,13 @@
 """Scenario generation for fields: storms on a grid or over a network of stations."""
 
-from tailrace.tasks.family import Card, Family, ModelClass, Skeleton
-from tailrace.tasks.storm.options import METHODS
-from tailrace.tasks.storm.schema import StormDetails
+from tailrace.tasks.family import Card, Family, ModelClass, Schema, Skeleton
+
+
+def _schema() -> Schema:
+    from tailrace.tasks.scenario.schema import SCENARIOS
+    from tailrace.tasks.storm import options, schema
+
+    return Schema(schema.StormDetails, options.METHODS, (SCENARIOS,))
 
 
 def _skeleton() -> Skeleton:
@@ -23,6 +28,4 @@ def _card() -> Card:
     return card
 
 
-FAMILY = Family(
-    "storm", "scenario", StormDetails, METHODS, _skeleton, _model, _card, takes_fields=True
-)
+FAMILY = Family("storm", "scenario", _schema, _skeleton, _model, _card, takes_fields=True)

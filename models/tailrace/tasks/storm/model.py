@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -23,9 +23,7 @@ from tailrace.tasks.storm import validation as storm_validation
 from tailrace.tasks.storm.block_maxima import simulate_maxima, yearly_maxima
 from tailrace.tasks.storm.schema import StormDetails
 from tailrace.tasks.storm.validation import STORM_COLUMNS
-
-if TYPE_CHECKING:
-    import xarray as xr
+from tailrace.typing import Floats, Json, pd, xr
 
 _MOST_VALUES_SIMULATED = 10**8
 
@@ -41,7 +39,9 @@ class StormModel(ScenarioModel):
         self._areas, self._area_unit = cell_areas(self.grid)
         self._sign = sign_of(manifest.settings["tail"])
 
-    def to_xarray(self, rows: Any, head: Mapping[str, Any] | None = None) -> "xr.Dataset":
+    def to_xarray(
+        self, rows: "pd.DataFrame | Floats", head: Mapping[str, Json] | None = None
+    ) -> "xr.Dataset":
         """The rows of `sample` as fields with coordinates, beside each one's peak, area and total.
 
         The rest of the answer, a frame's `.attrs` or else `head`, becomes the attributes.
@@ -52,7 +52,7 @@ class StormModel(ScenarioModel):
         units = self.grid.attributes.get("units", "1")
         threshold = {"threshold": self.storms.area_threshold}
         labels = [{"units": units}, {"units": self._area_unit, **threshold}, {"units": units}]
-        described = zip(self._described(values[:, :cells]).T, labels, strict=True)
+        described = zip(self._peak_area_total(values[:, :cells]).T, labels, strict=True)
         found = with_rows_described(fields, dict(zip(STORM_COLUMNS, described, strict=True)))
         # NetCDF holds numbers of 63 bits and texts, so the rest is written as JSON.
         return found.assign_attrs(
@@ -83,7 +83,7 @@ class StormModel(ScenarioModel):
         random = np.random.default_rng(seed)
         return simulate_maxima(self.encoder, variogram, margins, self._sign, count, random)
 
-    def _described(self, rows: np.ndarray) -> np.ndarray:
+    def _peak_area_total(self, rows: np.ndarray) -> np.ndarray:
         """Each storm's peak, area and total, on the side that the model was trained for."""
         beyond = self._sign * rows > self._sign * self.storms.area_threshold
         peaks = rows.max(axis=1) if self._sign > 0 else rows.min(axis=1)
@@ -106,9 +106,9 @@ class StormModel(ScenarioModel):
         generate: Generate,
     ) -> Iterator[np.ndarray]:
         for rows in super()._blocks(query, event, located, generate):
-            yield np.hstack([rows, self._described(rows)])
+            yield np.hstack([rows, self._peak_area_total(rows)])
 
-    def _evaluated(self, data: Any) -> tuple[Validation, int]:
+    def _validate_data(self, data: Any) -> tuple[Validation, int]:
         from tailrace.data.frames import as_frame
         from tailrace.data.time.ordering import times_of
 

@@ -69,9 +69,11 @@ def fill(message: Any, columns: Mapping[str, np.ndarray], packed: bool) -> Any:
         if values.ndim > 1 and not packed and not isinstance(getattr(message, name), ListValue):
             for row in values.tolist():
                 getattr(message, name).add(values=row)
-        elif name == "explanation":
-            for reasons in values:
-                message.explanation.add(reasons=reasons)
+        elif values.dtype == object and isinstance(values[0], list):
+            # Protobuf has no lists of lists, so each row's list is the one field of a message.
+            (inner,) = message.DESCRIPTOR.fields_by_name[name].message_type.fields
+            for items in values:
+                getattr(message, name).add(**{inner.name: items})
         elif values.dtype == object or not packed:
             getattr(message, name).extend(values.tolist())
     return message

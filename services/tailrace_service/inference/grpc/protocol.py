@@ -1,9 +1,12 @@
 """The Open Inference Protocol over gRPC."""
 
+from collections.abc import Callable
 from typing import Any
 
+from google.protobuf.descriptor import MethodDescriptor
+
+from tailrace.bundle.pieces import Arrays
 from tailrace.errors import InputError
-from tailrace_service.api.questions import Columns
 from tailrace_service.errors import NotFoundError
 from tailrace_service.inference import protocol
 from tailrace_service.inference.plane import Plane
@@ -14,6 +17,9 @@ from tailrace_service.stubs import inference_pb2 as pb
 class InferenceService:
     def __init__(self, plane: Plane) -> None:
         self._plane = plane
+
+    def handler(self, method: MethodDescriptor) -> Callable[..., Any]:
+        return getattr(self, method.name)
 
     async def ServerLive(self, *_: Any) -> Any:
         return pb.ServerLiveResponse(live=True)
@@ -56,7 +62,7 @@ class InferenceService:
         return response
 
 
-def _inputs(request: Any, raw: list[bytes]) -> Columns:
+def _inputs(request: Any, raw: list[bytes]) -> Arrays:
     if raw and len(raw) != len(request.inputs):
         raise InputError("raw_input_contents should hold one entry for each input")
     inputs = {}

@@ -1,7 +1,6 @@
 """The gRPC server. Every method passes one wrapper for access, errors and metrics."""
 
 import logging
-import re
 from collections.abc import AsyncIterator, Callable
 from time import perf_counter
 from typing import Any, NoReturn
@@ -16,10 +15,10 @@ from grpc_reflection.v1alpha import reflection
 from tailrace.errors import InputError
 from tailrace_service import errors
 from tailrace_service.api import limits
+from tailrace_service.api.scopes import SCOPES
 from tailrace_service.inference.grpc.messages import headers_of
 from tailrace_service.inference.grpc.protocol import InferenceService
 from tailrace_service.inference.grpc.service import TailraceService
-from tailrace_service.inference.keys import Scope
 from tailrace_service.inference.metrics import route_metrics
 from tailrace_service.inference.plane import Plane
 from tailrace_service.inference.pressure import PRESSURE
@@ -36,14 +35,6 @@ _CODES: dict[type, grpc.StatusCode] = {
     errors.TooLargeError: grpc.StatusCode.RESOURCE_EXHAUSTED,
     errors.TooManyError: grpc.StatusCode.RESOURCE_EXHAUSTED,
     errors.UnavailableError: grpc.StatusCode.UNAVAILABLE,
-}
-# Any other method takes the admin scope.
-_SCOPES: dict[Scope | None, str] = {
-    None: "ServerLive|ServerReady",
-    "query": "ReturnLevels|Dependence|(Score|Quantiles|Exceedance|Predict)(Stream)?|Forecast"
-    "|SampleScenarios|Get(Dataset|Job|Model|Stream)|List.*|(Stream|Watch)ReturnLevels"
-    "|ServerMetadata|Model(Ready|Metadata|Infer)",
-    "streams": "PutStream|DeleteStream|DeletePeak|Observe|ObserveMany",
 }
 
 log = logging.getLogger(__name__)
@@ -62,7 +53,7 @@ class GrpcServer:
             ],
             maximum_concurrent_rpcs=limits.REQUESTS_AT_ONCE + settings.most_watchers,
         )
-        services = {
+        services: dict[Any, TailraceService | InferenceService] = {
             tailrace_pb2.DESCRIPTOR.services_by_name["Tailrace"]: TailraceService(plane),
             inference_pb2.DESCRIPTOR.services_by_name["GRPCInferenceService"]: InferenceService(
                 plane
@@ -70,7 +61,7 @@ class GrpcServer:
         }
         for service, servicer in services.items():
             handlers = {
-                method.name: _handler(plane, method, getattr(servicer, method.name))
+                method.name: _handler(plane, method, servicer.handler(method))
                 for method in service.methods
             }
             self._server.add_generic_rpc_handlers(
@@ -111,9 +102,7 @@ def _handler(plane: Plane, method: MethodDescriptor, answer: Callable[..., Any])
     Where the client streams, it is called for each request in turn.
     """
     parse = GetMessageClass(method.input_type).FromString
-    scope: Scope | None = next(
-        (s for s, names in _SCOPES.items() if re.fullmatch(names, method.name)), "admin"
-    )
+    scope = SCOPES[method.name]
     record = route_metrics("grpc", method.name, "OK").record
 
     admit = plane.access.admit
@@ -130,7 +119,7 @@ def _handler(plane: Plane, method: MethodDescriptor, answer: Callable[..., Any])
             code, detail = grpc.StatusCode.INTERNAL, errors.INTERNAL
         route_metrics("grpc", method.name, code.name).record(started)
         later = isinstance(error, errors.TooManyError | errors.UnavailableError)
-        await context.abort(code, detail, (("retry-after", "1"),) * later)
+        await context.abort(code, detail, (("retry-after", "1"),) if later else ())
         raise AssertionError("abort returned")
 
     async def unary(request: bytes, context: Any) -> bytes:

@@ -1,25 +1,22 @@
 """The methods of `tailrace.v1.Tailrace`. Each converts, delegates and converts back."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from functools import partialmethod
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from itertools import chain
 from typing import Any
 
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message_factory import GetMessageClass
+
+from tailrace.bundle.question import Question, RowQuestion
 from tailrace.data.options import ReadOptions
-from tailrace.tasks.predict.schema import PredictQuery
 from tailrace.tasks.scenario.schema import ScenarioQuery
-from tailrace.tasks.table import StoredManifest
+from tailrace.tasks.table import QUESTIONS, StoredManifest
 from tailrace_service.api.formats import pieces
 from tailrace_service.api.questions import (
-    EXCEEDANCE,
-    FORECAST,
-    PREDICT,
-    QUANTILES,
-    SCORE,
-    RowOperation,
     checked_frame,
-    checked_options,
+    checked_query,
     checked_rows,
 )
 from tailrace_service.api.tables import read_frame
@@ -44,6 +41,16 @@ _FILE_PIECE = 2**20
 
 
 class TailraceService(StreamMethods):
+    def handler(self, method: MethodDescriptor) -> Callable[..., Any]:
+        """What answers an RPC: the question of that name, or else the method of that name."""
+        kind = GetMessageClass(method.output_type)
+        for question in QUESTIONS:
+            if question.rpc == method.name.removesuffix("Stream"):
+                if isinstance(question, RowQuestion):
+                    return partial(self._answer_rows, question, kind)
+                return partial(self._sample, question, kind)
+        return getattr(self, method.name)
+
     async def ReturnLevels(self, request: Any, _: Any) -> Any:
         key = b"grpc " + request.SerializeToString(deterministic=True)
         answer = await self._plane.levels.answer(key, lambda: fields_of(request))
@@ -107,10 +114,16 @@ class TailraceService(StreamMethods):
     async def SetLiveVersion(self, request: Any, _: Any) -> Any:
         return _model_message(await self._plane.models.set_live(request.name, request.version))
 
-    async def _rows(self, operation: RowOperation, kind: Any, request: Any, _: Any) -> Any:
-        served = (await self._plane.models.get(request.name)).require(operation)
-        given = fields_of(request, "name", "rows", "packed_rows", "netcdf")
-        options, encoder = checked_options(operation.options, given), served.model.encoder
+    async def _answer_rows(self, question: RowQuestion, kind: Any, request: Any, _: Any) -> Any:
+        served = (await self._plane.models.get(request.name)).require(question)
+        given = fields_of(request, "name", "rows", "packed_rows")
+        netcdf, encoder = given.pop("netcdf", None), served.model.encoder
+        query = checked_query(question.query, given)
+        if netcdf:
+            fields = await reading(read_confined, self._plane.state.reading, read_frame, netcdf)
+            table = await computing(checked_frame, served.model, fields)
+            content = await served.ask_netcdf(question, query, table, fields)
+            return kind(netcdf=content, version=served.version)
 
         def check() -> Any:
             return checked_rows(encoder, rows_of(request, len(encoder.names)))
@@ -118,46 +131,28 @@ class TailraceService(StreamMethods):
         packed = not request.rows
         small = len(request.packed_rows) < 8 * _SMALL_VALUES and len(request.rows) < _SMALL_ROWS
         table = check() if small else await computing(check)
-        columns = await served.ask(operation, options, table)
-        response = kind(**operation.about(served.model, served.version, options))
-        most = _SMALL_VALUES // (1 if packed else 16)
-        if len(table) == 1 or (
-            small and len(table) * operation.width(served.model, options) < most
-        ):
-            return fill(response, columns, packed)
-        return await finishing(fill, response, columns, packed)
+        answer = await served.ask(question, query, table)
+        response, most = kind(**answer.about), _SMALL_VALUES // (1 if packed else 16)
+        if len(table) == 1 or (small and len(table) * question.width(served.model, query) < most):
+            return fill(response, answer, packed)
+        return await finishing(fill, response, answer, packed)
 
-    Score = ScoreStream = partialmethod(_rows, SCORE, pb.ScoreResponse)
-    Quantiles = QuantilesStream = partialmethod(_rows, QUANTILES, pb.QuantilesResponse)
-    Forecast = partialmethod(_rows, FORECAST, pb.QuantilesResponse)
-    Exceedance = ExceedanceStream = partialmethod(_rows, EXCEEDANCE, pb.ExceedanceResponse)
-
-    async def Predict(self, request: Any, context: Any) -> Any:
-        if not request.netcdf:
-            return await self._rows(PREDICT, pb.PredictResponse, request, context)
-        served = (await self._plane.models.get(request.name)).require(PREDICT)
-        options = PredictQuery.checked(fields_of(request, "name", "netcdf"))
-        fields = await reading(read_confined, self._plane.state.reading, read_frame, request.netcdf)
-        table = await computing(checked_frame, served.model, fields)
-        content = await served.ask_netcdf(PREDICT, options, table, fields)
-        return pb.PredictResponse(netcdf=content, version=served.version)
-
-    PredictStream = Predict
-
-    async def SampleScenarios(self, request: Any, _: Any) -> AsyncIterator[Any]:
-        served = await self._plane.models.get(request.name)
+    async def _sample(
+        self, question: Question, kind: Any, request: Any, _: Any
+    ) -> AsyncIterator[Any]:
+        served = (await self._plane.models.get(request.name)).require(question)
         query = ScenarioQuery.checked(fields_of(request, "name", "packed", "netcdf"))
         if request.netcdf:
             head, content = await served.scenarios_netcdf(query)
-            yield await finishing(message_from, pb.ScenariosResponse, head)
+            yield await finishing(message_from, kind, head)
             for at in range(0, len(content), _FILE_PIECE):
-                yield pb.ScenariosResponse(packed=content[at : at + _FILE_PIECE])
+                yield kind(packed=content[at : at + _FILE_PIECE])
             return
         head, blocks = await served.scenarios(query)
-        first = await finishing(message_from, pb.ScenariosResponse, head)
+        first = await finishing(message_from, kind, head)
         if query.summary:
             yield first
-        messages = chain([first], iter(pb.ScenariosResponse, None))
+        messages = chain([first], iter(kind, None))
         chunks = (
             fill(message, {"rows": piece}, request.packed)
             for piece, message in zip(

@@ -3,7 +3,6 @@
 import asyncio
 import warnings
 from collections.abc import Awaitable
-from importlib.metadata import version
 from time import perf_counter
 from typing import Any
 
@@ -15,22 +14,25 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
+from starlette.routing import compile_path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+import tailrace
+from tailrace.bundle.question import Scope as KeyScope
 from tailrace.errors import InputError
 from tailrace_service.api import limits
 from tailrace_service.api.formats import JSON
+from tailrace_service.api.scopes import SCOPES
 from tailrace_service.errors import RefusalError
-from tailrace_service.inference import keys
 from tailrace_service.inference.http import (
+    browsing,
     catalogue,
-    figures,
     operating,
     pages,
     protocol,
     queries,
+    reports,
     streams,
-    tables,
 )
 from tailrace_service.inference.http.hot import Call, HotRoute, HotRoutes, Reply, read_body
 from tailrace_service.inference.http.problems import PROBLEM, ProblemDocument, problem_response
@@ -39,6 +41,11 @@ from tailrace_service.inference.plane import Plane
 from tailrace_service.inference.pressure import PRESSURE
 
 _EXPECTED = (InputError, RefusalError, HTTPException, RequestValidationError, ClientDisconnect)
+_SERVED = [
+    (route.split()[0], compile_path(route.split()[1])[0], scope)
+    for route, scope in SCOPES.items()
+    if " " in route
+]
 
 
 class App(FastAPI):
@@ -60,7 +67,7 @@ class App(FastAPI):
         self.hot = HotRoutes(
             [
                 route
-                for part in (queries, streams, protocol, figures, tables)
+                for part in (queries, streams, protocol, reports, browsing)
                 for route in part.ROUTES
             ]
         )
@@ -95,7 +102,14 @@ class App(FastAPI):
         started, method, path = perf_counter(), scope["method"], scope["path"]
         headers, found = dict(scope["headers"]), self.hot.find(method, path)
         try:
-            self.plane.access.admit(headers, found[0].scope if found else _scope(method, path))
+            scopes = {method: found[0].scope} if found else _scopes_at(path)
+            self.plane.access.admit(headers, scopes.get(method, "query"))
+            if method not in scopes:
+                raise (
+                    HTTPException(405, headers={"Allow": ", ".join(scopes)})
+                    if scopes
+                    else HTTPException(404)
+                )
             if found is None and method == "PUT" and path.startswith("/v1/datasets/"):
                 # An upload may be far larger than other bodies, and goes to disk as it arrives.
                 return await self._pass_to_fastapi(scope, receive, send, started)
@@ -131,28 +145,23 @@ class App(FastAPI):
         return super().build_middleware_stack().app  # type: ignore[attr-defined]
 
     async def _refuse(self, request: Request, error: Exception) -> Response:
-        path = request.scope["path"]
-        if isinstance(error, HTTPException) and (allowed := self.hot.methods(path)):
-            error = HTTPException(405, headers={"Allow": ", ".join(allowed)})
-        return problem_response(path, error)
+        return problem_response(request.scope["path"], error)
 
     def openapi(self) -> dict[str, Any]:
         """Written on first use, since building the hot routes' schemas would slow the start."""
         if self.openapi_schema is None:
-            described = FastAPI(title=self.title, summary=self.summary, version=version("tailrace"))
+            described = FastAPI(
+                title=self.title, summary=self.summary, version=tailrace.__version__
+            )
             self.hot.describe(described)
             described.include_router(self.router)
             self.openapi_schema = _with_problems_and_key(described.openapi())
         return self.openapi_schema
 
 
-def _scope(method: str, path: str) -> keys.Scope | None:
-    """What a route of FastAPI's takes. A graph may hold training rows."""
-    if path in operating.OPEN_PATHS:
-        return None
-    if method == "GET":
-        return "admin" if path.rstrip().endswith("/model.onnx") else "query"
-    return "streams" if path.startswith("/v1/streams/") else "admin"
+def _scopes_at(path: str) -> dict[str, KeyScope | None]:
+    """The methods that are served at a path, each with the scope that it needs."""
+    return {method: scope for method, pattern, scope in _SERVED if pattern.fullmatch(path)}
 
 
 async def _unless_hung_up(work: Awaitable[Reply], receive: Receive) -> Reply:
@@ -187,9 +196,9 @@ def _with_problems_and_key(document: dict[str, Any]) -> dict[str, Any]:
         error: dict[str, Any] = {PROBLEM: {"schema": {"$ref": "#/components/schemas/Problem"}}}
         if path.startswith("/v2"):
             error = {JSON: {"schema": {"properties": {"error": {"type": "string"}}}}}
-        for operation in operations.values():
+        for method, operation in operations.items():
             operation["responses"].pop("422", None)
             operation["responses"]["default"] = {"description": "A refusal", "content": error}
-            if path not in operating.OPEN_PATHS:
+            if SCOPES[f"{method.upper()} {path}"]:
                 operation["security"] = [{"key": []}]
     return document

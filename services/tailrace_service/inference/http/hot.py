@@ -5,7 +5,7 @@ import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 from urllib.parse import parse_qsl
 
 from fastapi import Body, FastAPI, Header, Query
@@ -17,11 +17,12 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import compile_path
 from starlette.types import Receive
 
+from tailrace.schema import Subset
 from tailrace_service.api import limits
 from tailrace_service.api.formats import ARROW, CSV, JSON, NETCDF
+from tailrace_service.api.scopes import SCOPES
 from tailrace_service.api.texts import parse_texts
 from tailrace_service.inference.http import bodies
-from tailrace_service.inference.keys import Scope
 from tailrace_service.inference.plane import Plane
 from tailrace_service.inference.pressure import PRESSURE
 from tailrace_service.inference.threads import decoding
@@ -43,8 +44,12 @@ class Call:
             texts[name] = f"{texts[name]},{text}" if name in texts else text
         return parse_texts(schema, texts)
 
+    def checked(self, schema: type[Subset]) -> Subset:
+        """The query string, validated."""
+        return schema.checked(self.query_fields(schema))
+
     async def fields_and_table(self, schema: type[BaseModel]) -> tuple[dict[str, Any], Any]:
-        """Of a body that is JSON, or else is the table itself with the options in the query."""
+        """The fields of a JSON body; or a table in the body, with the fields in the query."""
         fields = self.query_fields(schema)
         if bodies.table_type(self.headers.get(b"content-type")) != JSON:
             return fields, await bodies.frame(self.body, self.plane.state.reading)
@@ -56,7 +61,8 @@ Reply = bytes | Response
 """Bytes are JSON with status 200."""
 
 
-class HotRoute(NamedTuple):
+@dataclass
+class HotRoute:
     method: str
     path: str
     handler: Callable[..., Awaitable[Reply]]
@@ -72,9 +78,11 @@ class HotRoute(NamedTuple):
     headers: Sequence[str] = ()
     takes_tables: bool = False
     gives_tables: bool = False
-    scope: Scope = "query"
     endless: bool = False
     """Whether the answer may go on for long, so that a caller who hangs up must be noticed."""
+
+    def __post_init__(self) -> None:
+        self.scope = SCOPES[f"{self.method} {self.path}"]
 
 
 class HotRoutes:
@@ -87,9 +95,6 @@ class HotRoutes:
             if route.method == method and (found := pattern.match(path)):
                 return route, found.groups()
         return None
-
-    def methods(self, path: str) -> list[str]:
-        return [route.method for route, pattern in self._routes if pattern.match(path)]
 
     def describe(self, app: FastAPI) -> None:
         for route, pattern in self._routes:

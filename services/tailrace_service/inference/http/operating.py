@@ -10,18 +10,10 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from tailrace_service.errors import NotFoundError, UnavailableError
 from tailrace_service.inference import metrics
-from tailrace_service.inference.http import pages
 from tailrace_service.inference.http.catalogue import UsesPlane
 
 # Swagger UI comes from an installed package, so that the page calls no other site.
 _SWAGGER_FILES = ("swagger-ui-bundle.js", "swagger-ui.css", "favicon.png")
-
-OPEN_PATHS = frozenset(
-    [*pages.PATHS, "/docs", "/openapi.json", "/health/live", "/health/ready"]
-    + ["/v2/health/live", "/v2/health/ready"]
-    + [f"/docs/{name}" for name in _SWAGGER_FILES]
-)
-"""These need no key: they tell nothing about what is stored."""
 
 router = APIRouter(tags=["operating"])
 

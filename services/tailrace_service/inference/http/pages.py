@@ -11,7 +11,6 @@ _OWN = Path(__file__).parents[2] / "dashboard"
 _PLOTLY = "plotly.min.js"
 _NAMES = frozenset([_PLOTLY, *(file.name for file in _OWN.iterdir())])
 
-PATHS = frozenset(["/", *(f"/dashboard/{name}" for name in _NAMES)])
 
 _HEADERS = {
     # Plotly styles what it draws with inline rules. No style can load or send anything.

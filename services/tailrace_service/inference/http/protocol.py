@@ -7,10 +7,10 @@ from fastapi import APIRouter, Response
 from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
+from tailrace.bundle.pieces import Arrays
 from tailrace.errors import InputError
 from tailrace.schema import describe_problems
 from tailrace_service.api.formats import PIECE_VALUES, as_texts, to_json
-from tailrace_service.api.questions import Columns
 from tailrace_service.inference import protocol
 from tailrace_service.inference.http import bodies, examples, operating
 from tailrace_service.inference.http.catalogue import UsesPlane
@@ -75,7 +75,7 @@ async def infer(call: Call, name: str, version: str | None = None) -> Reply:
     return await finishing(_encode, request, answer, outputs)
 
 
-def _decode(body: bytes, at: int) -> tuple[InferRequest, Columns]:
+def _decode(body: bytes, at: int) -> tuple[InferRequest, Arrays]:
     """The JSON ends `at` so many bytes, and binary tensors follow it."""
     try:
         request = _check_request(bodies.json_object(body[:at], ("inputs", 0, "data")))
@@ -96,7 +96,7 @@ def _decode(body: bytes, at: int) -> tuple[InferRequest, Columns]:
     return request, inputs
 
 
-def _encode(request: InferRequest, answer: InferAnswer, outputs: Columns) -> Reply:
+def _encode(request: InferRequest, answer: InferAnswer, outputs: Arrays) -> Reply:
     if request_id := request.get("id"):
         answer["id"] = request_id
     all_binary = bool((request.get("parameters") or {}).get("binary_data_output"))

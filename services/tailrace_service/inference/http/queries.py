@@ -4,32 +4,31 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
 from pydantic import Field, create_model
 from starlette.responses import Response, StreamingResponse
 
+from tailrace.bundle.question import Question, RowQuestion
 from tailrace.dependence.answer_schema import DependenceAnswer
 from tailrace.errors import InputError
 from tailrace.tasks.scenario.schema import ScenarioQuery
+from tailrace.tasks.table import QUESTIONS
 from tailrace_service.api.formats import (
     ARROW,
     JSON,
     NETCDF,
     PIECE_VALUES,
     TABLE_ROWS,
+    answer_pieces,
     json_pieces,
     pieces,
     table_pieces,
     to_json,
 )
 from tailrace_service.api.questions import (
-    ROW_OPERATIONS,
-    RowOperation,
     checked_frame,
-    checked_options,
-    headings,
+    checked_query,
 )
-from tailrace_service.api.scenarios import ScenarioAnswer
+from tailrace_service.api.tables import Cell
 from tailrace_service.errors import MediaTypeError
 from tailrace_service.inference.dependence import DependenceRequest, dependence_of
 from tailrace_service.inference.http import bodies, examples
@@ -46,13 +45,11 @@ from tailrace_service.inference.threads import (
 
 _SENT_BYTES = 64 * 1024
 
-Cell = float | str | bool | None
 
-
-async def answer_rows(operation: RowOperation, call: Call, name: str) -> Reply:
-    served = (await call.plane.models.get(name)).require(operation)
+async def answer_rows(question: RowQuestion, call: Call, name: str) -> Reply:
+    served = (await call.plane.models.get(name)).require(question)
     given, frame = bodies.table_type(call.headers.get(b"content-type")), None
-    asked = call.query_fields(operation.options) if call.query else {}
+    asked = call.query_fields(question.query) if call.query else {}
     if given != JSON:
         read = bodies.arrow_table if given == ARROW else bodies.frame
         frame = await read(call.body, call.plane.state.reading)
@@ -62,31 +59,24 @@ async def answer_rows(operation: RowOperation, call: Call, name: str) -> Reply:
     else:
         decode = bodies.json_rows, call.body, served.model.encoder, asked
         asked, table = await decoding(len(call.body), *decode)
-    options = checked_options(operation.options, asked)
+    query = checked_query(question.query, asked)
     wanted = bodies.table_type(call.headers.get(b"accept"))
     if wanted == NETCDF:
-        return Response(
-            await served.ask_netcdf(operation, options, table, frame), media_type=NETCDF
-        )
-    columns = await served.ask(operation, options, table)
-    about = operation.about(served.model, served.version, options)
-    if wanted == JSON and len(table) == 1:
-        return to_json(columns | about)
-    width = operation.width(served.model, options)
+        return Response(await served.ask_netcdf(question, query, table, frame), media_type=NETCDF)
+    answer = await served.ask(question, query, table)
+    width = 1 if wanted == JSON and len(table) == 1 else question.width(served.model, query)
     if wanted != JSON:
-        count = len(table) // max(TABLE_ROWS, 4 * PIECE_VALUES // width) + 1
-        blocks = zip(*(np.array_split(values, count) for values in columns.values()), strict=True)
-        content = table_pieces(wanted, headings(served.model, options, columns), blocks, about)
+        content = answer_pieces(wanted, answer, max(TABLE_ROWS, 4 * PIECE_VALUES // width))
     elif len(table) * width <= 4 * PIECE_VALUES:
-        return to_json(columns | about)
+        return to_json(answer | answer.about)
     else:
-        content = json_pieces(about, {field: [values] for field, values in columns.items()})
-    return _streamed(content, wanted, about)
+        content = json_pieces(answer.about, {name: [values] for name, values in answer.items()})
+    return _streamed(content, wanted, answer.about)
 
 
-async def scenarios(call: Call, name: str) -> Reply:
+async def sample(question: Question, call: Call, name: str) -> Reply:
     """Rows are drawn as they are sent, so a large sample needs little memory."""
-    served = await call.plane.models.get(name)
+    served = (await call.plane.models.get(name)).require(question)
     fields = call.query_fields(ScenarioQuery) | bodies.json_object(call.body or b"{}")
     query, wanted = ScenarioQuery.checked(fields), bodies.table_type(call.headers.get(b"accept"))
     if query.summary and wanted != JSON:
@@ -145,25 +135,35 @@ async def dependence(call: Call) -> Reply:
     return await fitting(lambda: to_json(dependence_of(call.plane.state, fields, table)))
 
 
-def _rows_request(operation: RowOperation) -> type:
+def _rows_request(question: RowQuestion) -> type:
     rows = Field(description="Objects keyed by column, or lists in the manifest's order.")
     return create_model(
-        f"{operation.name.title()}Request",
-        __base__=operation.options,
+        f"{question.rpc}Request",
+        __base__=question.query,
         rows=(list[dict[str, Cell] | list[Cell]], rows),
     )
 
 
-_SCENARIOS = partial(
-    HotRoute,
-    path="/v1/models/{name}/scenarios",
-    handler=scenarios,
-    summary="Draw scenarios",
-    tag="models",
-    answer=ScenarioAnswer,
-    endless=True,
-    gives_tables=True,
-)
+def _routes_of(question: Question) -> list[HotRoute]:
+    route = partial(
+        HotRoute,
+        path=f"/v1/models/{{name}}/{question.name}",
+        summary=question.summary,
+        tag="models",
+        answer=question.answer,
+        gives_tables=True,
+    )
+    if isinstance(question, RowQuestion):
+        handler, body = partial(answer_rows, question), partial(_rows_request, question)
+        return [
+            route("POST", handler=handler, body=body, example=question.example, takes_tables=True)
+        ]
+    route = partial(route, handler=partial(sample, question), endless=True)
+    return [
+        route("POST", body=lambda: question.query, example=question.example),
+        route("GET", query=question.query),
+    ]
+
 
 ROUTES = [
     HotRoute(
@@ -187,21 +187,5 @@ ROUTES = [
         examples.DEPENDENCE,
         takes_tables=True,
     ),
-    *(
-        HotRoute(
-            "POST",
-            f"/v1/models/{{name}}/{operation.name}",
-            partial(answer_rows, operation),
-            operation.summary,
-            "models",
-            operation.answer,
-            partial(_rows_request, operation),
-            examples.ROWS[operation.name],
-            takes_tables=True,
-            gives_tables=True,
-        )
-        for operation in ROW_OPERATIONS
-    ),
-    _SCENARIOS("POST", body=lambda: ScenarioQuery, example=examples.SCENARIOS),
-    _SCENARIOS("GET", query=ScenarioQuery),
+    *(route for question in QUESTIONS for route in _routes_of(question)),
 ]

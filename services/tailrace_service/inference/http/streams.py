@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
 
+import numpy as np
 from fastapi import APIRouter, Response
 from fastapi.responses import StreamingResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -72,13 +73,11 @@ async def _written(call: Call, write: Write) -> Reply:
     return to_json(answer) if write.size < PIECE_VALUES else await finishing(to_json, answer)
 
 
-def _query(call: Call) -> schemas.StreamQuery:
-    return schemas.StreamQuery.checked(call.query_fields(schemas.StreamQuery))
-
-
 async def return_levels(call: Call, stream_id: str) -> Reply:
     """From the stream's retained peaks, as a batch fit at the same threshold would give them."""
-    answer = await call.plane.streams.levels(stream_id, call.query, lambda: _query(call))
+    answer = await call.plane.streams.levels(
+        stream_id, call.query, lambda: call.checked(schemas.StreamQuery)
+    )
     return answer.converted(to_json)
 
 
@@ -88,7 +87,9 @@ async def events(call: Call, stream_id: str | None = None) -> Reply:
     if last is not None and not (last.isdigit() and len(last) < 19):
         raise InputError("Last-Event-ID should be the id of an event")
     check_key = partial(call.plane.access.check, call.headers, "query")
-    found = await call.plane.events.open(stream_id, _query(call), last and int(last), check_key)
+    found = await call.plane.events.open(
+        stream_id, call.checked(schemas.StreamQuery), last and int(last), check_key
+    )
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return StreamingResponse(_server_sent(found), headers=headers, media_type=EVENT_STREAM)
 
@@ -115,18 +116,33 @@ async def _server_sent(found: AsyncIterator[OutgoingEvent]) -> AsyncIterator[byt
         coming.cancel()
 
 
+async def recent(call: Call, stream_id: str) -> Reply:
+    """The last 360 points, each with the alarm level that it was compared with."""
+    points = await call.plane.streams.recent(stream_id)
+    answer = {field: points[field] for field in schemas.RecentAnswer.__annotations__}
+    times = np.datetime_as_string(points["time"], "ms", "UTC").tolist()
+    return to_json(answer | {"time": [None if time == "NaT" else time for time in times]})
+
+
 ROUTES = [
+    HotRoute(
+        "GET",
+        "/v1/streams/{id}/recent",
+        recent,
+        "A stream's latest points",
+        "streams",
+        schemas.RecentAnswer,
+    ),
     HotRoute(
         "POST",
         "/v1/streams/{id}/observations",
         observe,
-        "Judge and learn values",
+        "Score values, and learn from them",
         "streams",
         schemas.ObservedAnswer,
         lambda: Observations,
         examples.OBSERVATIONS,
         headers=["idempotency_key"],
-        scope="streams",
         takes_tables=True,
     ),
     HotRoute(
@@ -139,7 +155,6 @@ ROUTES = [
         lambda: ManyObservations,
         examples.MANY_OBSERVATIONS,
         headers=["idempotency_key"],
-        scope="streams",
     ),
     HotRoute(
         "GET",

@@ -90,3 +90,13 @@ class Peak(TypedDict):
     index: int
     time: str | None
     value: float
+
+
+class RecentAnswer(TypedDict):
+    """Oldest first. A null is a gap, a stream without times, or a level that does not apply."""
+
+    time: list[str | None]
+    value: list[float | None]
+    alarm_level: list[float | None]
+    lower_alarm_level: list[float | None]
+    anomaly: list[bool]

@@ -1,4 +1,4 @@
-"""Routes that give a report's words, tables and Plotly figures as JSON."""
+"""Reports as JSON: their words, tables and Plotly figures."""
 
 import html
 from collections.abc import Sequence
@@ -11,16 +11,12 @@ from tailrace.dependence.answer_schema import DependenceAnswer
 from tailrace.errors import InputError
 from tailrace.schema import Options
 from tailrace.tails.settings import FitSettings, LevelQuery
-from tailrace_service.api.formats import to_json
 from tailrace_service.inference.dependence import DependenceRequest, dependence_of
-from tailrace_service.inference.http import examples
-from tailrace_service.inference.http.hot import Call, HotRoute, Reply
 from tailrace_service.inference.levels import CachedLevelsAnswer, LevelsRequest, answer_of
-from tailrace_service.inference.threads import computing, fitting
+from tailrace_service.inference.plane import Plane
+from tailrace_service.inference.served import Served
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from tailrace.report.wording import Panel, Summary
 
 _CHOICES = {"all": slice(None), "first": slice(1), "rest": slice(1, None), "none": slice(0)}
@@ -85,25 +81,13 @@ class ModelReport(Report):
     version: int
 
 
-async def _asked(
-    call: Call, schema: type[Options]
-) -> tuple[dict[str, Any], "pd.DataFrame | None", FigureChoice]:
-    """The request's other fields, its table if the body is one, and the figures that it wants."""
-    fields, table = await call.fields_and_table(schema)
-    choice = FigureChoice.checked({"figures": fields.pop("figures", "all")})
-    return fields, table, choice
-
-
-async def levels_report(call: Call) -> Reply:
-    """Return levels in words, tables and figures. The body may also be a whole table."""
-    return await fitting(_levels_report, call, *await _asked(call, LevelsReportRequest))
-
-
-def _levels_report(call: Call, fields: dict[str, Any], table: Any, choice: FigureChoice) -> bytes:
+def levels_report(plane: Plane, fields: dict[str, Any], table: Any) -> dict[str, Any]:
+    """The answer to a `LevelsReportRequest`, whose data may come as `table`."""
     from tailrace.report.fit_summary import summarise
     from tailrace.report.page import fit_panels
     from tailrace.tails.fit.fitting import fit_table
 
+    choice = _take_choice(fields)
     if table is not None:
         request = LevelsRequest.checked(fields)
         if request.model_fields_set & {"values", "times", "dataset"}:
@@ -111,39 +95,31 @@ def _levels_report(call: Call, fields: dict[str, Any], table: Any, choice: Figur
         fit = fit_table(table, request.column, request.part(FitSettings))
         cached, query = False, request.part(LevelQuery)
     else:
-        fit, cached, query = call.plane.levels.fitted(fields)
+        fit, cached, query = plane.levels.fitted(fields)
     result: Any = answer_of(fit, cached, query).fields
     report = _report(summarise(fit, query, result), fit_panels(fit, query), choice)
-    return to_json(report | {"result": result})
+    return report | {"result": result}
 
 
-async def dependence_report(call: Call) -> Reply:
-    """Dependence in words, tables and figures. The body may also be a whole table."""
-    fields, table, choice = await _asked(call, DependenceReportRequest)
+def dependence_report(plane: Plane, fields: dict[str, Any], table: Any) -> dict[str, Any]:
+    """The answer to a `DependenceReportRequest`, whose rows may come as `table`."""
+    from tailrace.report.dependence import panels, summarise
 
-    def write() -> bytes:
-        from tailrace.report.dependence import panels, summarise
-
-        result: Any = dependence_of(call.plane.state, fields, table)
-        return to_json(_report(summarise(result), panels(result), choice) | {"result": result})
-
-    return await fitting(write)
+    choice = _take_choice(fields)
+    result: Any = dependence_of(plane.state, fields, table)
+    return _report(summarise(result), panels(result), choice) | {"result": result}
 
 
-async def model_report(call: Call, name: str) -> Reply:
-    """The model card in words, tables and figures."""
-    served = await call.plane.models.get(name)
-    choice = FigureChoice.checked(call.query_fields(FigureChoice))
+def model_report(served: Served, choice: FigureChoice) -> dict[str, Any]:
+    from tailrace.report.card import summarise
 
-    def write() -> bytes:
-        from tailrace.report import card as cards
+    manifest = served.model.manifest
+    panels = manifest.family.card().panels(manifest, manifest.validation)
+    return _report(summarise(manifest), panels, choice) | {"version": served.version}
 
-        manifest = served.model.manifest
-        panels = manifest.family.card().panels(manifest, manifest.validation)
-        report = _report(cards.summarise(manifest), panels, choice)
-        return to_json(report | {"version": served.version})
 
-    return await computing(write)
+def _take_choice(fields: dict[str, Any]) -> FigureChoice:
+    return FigureChoice.checked({"figures": fields.pop("figures", "all")})
 
 
 def _report(summary: "Summary", panels: Sequence["Panel"], choice: FigureChoice) -> dict[str, Any]:
@@ -157,38 +133,3 @@ def _report(summary: "Summary", panels: Sequence["Panel"], choice: FigureChoice)
         figures.append(figure | {"title": title, "caption": panel.caption})
     tables = [table._asdict() for table in summary.tables]
     return summary._asdict() | {"tables": tables, "figures": figures}
-
-
-ROUTES = [
-    HotRoute(
-        "POST",
-        "/v1/return-levels/report",
-        levels_report,
-        "Return levels with their figures",
-        "levels",
-        LevelsReport,
-        lambda: LevelsReportRequest,
-        examples.RETURN_LEVELS,
-        takes_tables=True,
-    ),
-    HotRoute(
-        "POST",
-        "/v1/dependence/report",
-        dependence_report,
-        "Dependence with its figures",
-        "dependence",
-        DependenceReport,
-        lambda: DependenceReportRequest,
-        examples.DEPENDENCE,
-        takes_tables=True,
-    ),
-    HotRoute(
-        "GET",
-        "/v1/models/{name}/report",
-        model_report,
-        "A model card with its figures",
-        "models",
-        ModelReport,
-        query=FigureChoice,
-    ),
-]

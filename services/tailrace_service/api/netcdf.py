@@ -1,4 +1,4 @@
-"""Answers about fields: where their columns lie, and the same as a NetCDF file."""
+"""Answers about fields, as NetCDF files."""
 
 import math
 import threading
@@ -12,15 +12,6 @@ if TYPE_CHECKING:
 
 # The NetCDF library must not be entered by two threads.
 _WRITING = threading.Lock()
-
-
-def grid_of(model: "Model") -> dict[str, Any]:
-    """The field of an answer that puts its columns on a map, if they lie on one."""
-    if model.manifest.answer_grid is None:
-        return {}
-    from tailrace.bundle.fields.grid import describe_grid
-
-    return {"grid": describe_grid(model.manifest.answer_grid)}
 
 
 def require_netcdf(model: "Model", rows: int) -> None:

@@ -1,0 +1,138 @@
+"""How a task declares what can be asked of its models, and the form of an answer.
+
+REST, gRPC, the inference protocol, the command line and the client loop over the declarations.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from tailrace.bundle.manifest import Manifest
+from tailrace.bundle.pieces import Arrays, joined
+from tailrace.schema import Options
+from tailrace.typing import Json, pd
+
+Scope = Literal["query", "streams", "admin"]
+"""What a key may do: `query` reads and asks, `streams` writes to streams, `admin` does all."""
+
+
+class Answer(dict[str, np.ndarray]):
+    """A model's answer: a dict of arrays, each with one entry for every row that was asked about.
+
+    Attributes
+    ----------
+    about : dict
+        What holds for the whole answer, such as the unit of its periods.
+    labels : dict
+        For each array with two axes, the headings of its columns.
+    """
+
+    __slots__ = ("about", "labels")
+
+    def __init__(
+        self,
+        arrays: Arrays,
+        about: dict[str, Json] | None = None,
+        labels: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        super().__init__(arrays)
+        self.about, self.labels = about or {}, labels or {}
+
+    @classmethod
+    def joined(cls, parts: Sequence["Answer"]) -> "Answer":
+        """The answers to consecutive pieces of a table, as one."""
+        first, *others = parts
+        return cls(joined(parts), first.about, first.labels) if others else first
+
+    @property
+    def headings(self) -> list[str]:
+        """The column names of the answer as one flat table."""
+        return [heading for heading, _ in self._flat()]
+
+    def rows(self, chosen: slice | np.ndarray) -> "Answer":
+        """The answer for some of the rows."""
+        arrays = {name: values[chosen] for name, values in self.items()}
+        return Answer(arrays, self.about, self.labels)
+
+    def to_frame(self, index: "Sequence[Hashable] | pd.Index | None" = None) -> "pd.DataFrame":
+        """One flat table, with `about` in its `attrs`."""
+        frame = pd.DataFrame(dict(enumerate(values for _, values in self._flat())))
+        frame.columns = pd.Index(self.headings)
+        frame.attrs.update(self.about.items())
+        return frame if index is None else frame.set_axis(pd.Index(index))
+
+    def __repr__(self) -> str:
+        return f"Answer\n{self.to_frame()!r}"
+
+    def _repr_html_(self) -> str:
+        return self.to_frame().to_html(max_rows=20, max_cols=20)
+
+    def _flat(self) -> list[tuple[str, np.ndarray]]:
+        flat: list[tuple[str, np.ndarray]] = []
+        for name, values in self.items():
+            if np.ndim(values) == 2 and name not in self.about:
+                flat += zip(self.labels[name], values.T, strict=True)
+            elif name not in self.about:
+                flat.append((name, values))
+        return flat
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Question:
+    """Something that can be asked of the models of a task."""
+
+    name: str
+    """The last part of the REST path."""
+    task: str
+    summary: str
+    query: type[Options]
+    answer: type
+    """The schema of the JSON answer."""
+    example: Mapping[str, Json]
+    """A request's JSON body, for OpenAPI."""
+    scope: Scope = "query"
+
+    @property
+    def command(self) -> str:
+        return self.name
+
+    @property
+    def rpc(self) -> str:
+        return self.name.title().replace("-", "")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RowQuestion(Question):
+    """A question about rows, so that the service can answer several requests in one run."""
+
+    ask: Callable[[Any, np.ndarray, Any], Answer]
+    """Takes the model, rows from `model.encoder.table`, and a query."""
+    width: Callable[[Any, Any], int]
+    """Takes the model and a query, and gives about how many values the answer has for each row."""
+    of_history: bool = False
+    """Whether the rows are a history, and the answer has one row about what follows it."""
+    is_random: Callable[[Any], bool] = lambda _: False
+    """Whether a query asks for seeded draws, which depend on a row's place in the request."""
+    tensors: tuple[str, ...] = ()
+    """The fields of the query that the inference protocol lists as inputs."""
+    optional_outputs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Flags of the query, each with the arrays that it adds to the answer."""
+
+    def runs_whole(self, manifest: Manifest, query: Options) -> bool:
+        """Whether a request's rows must be run together and alone, since their places matter."""
+        return self.of_history or manifest.takes_series or self.is_random(query)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SampleQuestion(Question):
+    """A request to generate rows. The model has the `ask` and `work` of a `ScenarioModel`."""
+
+    @property
+    def command(self) -> str:
+        return "sample"
+
+    @property
+    def rpc(self) -> str:
+        return f"Sample{self.name.title()}"

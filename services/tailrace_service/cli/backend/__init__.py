@@ -1,0 +1,84 @@
+"""What a command talks to: the store on this machine, or with `--server` a running service."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Protocol
+
+from pydantic_settings import BaseSettings
+
+from tailrace_service.settings import Settings
+
+if TYPE_CHECKING:
+    from tailrace.bundle.manifest import Manifest
+    from tailrace.bundle.model import Model
+    from tailrace.bundle.question import Answer, RowQuestion
+    from tailrace.report.wording import Panel, Summary
+    from tailrace.tails.settings import FitSettings, LevelQuery
+    from tailrace.tails.stream.settings import StreamSettings
+    from tailrace_service.api.questions import Drawn
+    from tailrace_service.state.jobs import Training
+    from tailrace_service.state.observations import Write
+
+Fields = dict[str, Any]
+"""A query, or an answer, with the names that REST gives its fields."""
+LevelsFound = tuple[Any, "Summary", "Callable[[], list[Panel]]"]
+"""The JSON answer, its wording, and what makes its figures."""
+Writer = Callable[["Write"], Iterator[Fields]]
+
+
+class PublishedModel(Protocol):
+    """One version of a model. The client's `RemoteModel` is one."""
+
+    @property
+    def manifest(self) -> "Manifest": ...
+    @property
+    def version(self) -> int: ...
+    def ask_in_order(
+        self, question: "RowQuestion", rows: Any, query: Fields, first_row: int
+    ) -> "Answer": ...
+    def ask_netcdf(self, question: "RowQuestion", rows: Any, query: Fields) -> bytes: ...
+    def draw(self, query: Fields) -> "Drawn": ...
+    def draw_netcdf(self, query: Fields) -> bytes: ...
+    def download(self, device: str) -> "Model": ...
+
+
+class Backend(Protocol):
+    def levels(
+        self,
+        data: Any,
+        column: str | None,
+        settings: "FitSettings",
+        query: "LevelQuery",
+        drawn: bool,
+    ) -> LevelsFound:
+        """Fit one column of a table. Its figures will be asked for only if `drawn`."""
+
+    def dependence(self, data: Any, options: Fields) -> Any: ...
+
+    def train(self, training: "Training", data: Any, arguments: Fields) -> Fields:
+        """Train and publish a version, and describe it."""
+
+    def model(self, reference: str) -> PublishedModel: ...
+    def models(self) -> list[Any]: ...
+    def streams(self) -> list[Any]: ...
+
+    def writer(self, stream_id: str | None, settings: "StreamSettings") -> Writer:
+        """What feeds one stream. Without an id, it is kept in memory."""
+
+    def write_many(self, write: "Write") -> Iterator[Fields]: ...
+    def delete(self, kind: str, name: str) -> None: ...
+
+
+class Remote(BaseSettings):
+    model_config = Settings.model_config
+
+    server: str | None = None
+    """Ask the service at this address. Its key is read from TAILRACE_API_KEY."""
+
+    def backend(self, settings: Settings | None = None) -> Backend:
+        if self.server is None:
+            from tailrace_service.cli.backend.local import LocalBackend
+
+            return LocalBackend(settings)
+        from tailrace_service.cli.backend.remote import RemoteBackend
+
+        return RemoteBackend(self.server)

@@ -1,0 +1,77 @@
+"""Commands on a running service, through the client."""
+
+import html
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tailrace.errors import InputError
+from tailrace.report.wording import Panel, Summary, Table
+from tailrace.tails.settings import FitSettings, LevelQuery
+from tailrace.tails.stream.settings import StreamSettings
+from tailrace_service.cli.backend import Fields, LevelsFound, Writer
+from tailrace_service.client import Client, RemoteModel
+from tailrace_service.client.connection import path_of
+from tailrace_service.client.streams import observe_many
+
+if TYPE_CHECKING:
+    from tailrace_service.state.jobs import Training
+    from tailrace_service.state.observations import Write
+
+_ROWS_AT_ONCE = 50_000
+
+
+class RemoteBackend:
+    def __init__(self, server: str) -> None:
+        self._client = Client(server)
+        self.models, self.streams = self._client.models, self._client.streams
+
+    def levels(
+        self, data: Any, column: str | None, settings: FitSettings, query: LevelQuery, drawn: bool
+    ) -> LevelsFound:
+        asked = settings.model_dump(exclude_unset=True) | query.model_dump(exclude_unset=True)
+        asked |= {"column": column, "figures": "all" if drawn else "none"}
+        found: Any = self._client.levels_report(data, **asked)
+        found["tables"] = [Table(**table) for table in found["tables"]]
+        summary = Summary(*(found[name] for name in Summary._fields))
+        panels = [Panel(partial(_figure, shown), shown["caption"]) for shown in found["figures"]]
+        return found["result"], summary, lambda: panels
+
+    def dependence(self, data: Any, options: Fields) -> Any:
+        return self._client.extremal_dependence(data, **options).answer
+
+    def train(self, training: "Training", data: Any, arguments: Fields) -> Fields:
+        model = self._client.train(data, name=training.name, promote=training.promote, **arguments)
+        return model.description
+
+    def model(self, reference: str) -> RemoteModel:
+        return self._client.model(reference).pinned()
+
+    def writer(self, stream_id: str | None, settings: StreamSettings) -> Writer:
+        if stream_id is None:
+            raise InputError("with --server, name the stream to feed with --stream")
+        stream = self._client.stream(stream_id, **settings.model_dump(exclude_unset=True))
+        return lambda write: stream.answers(write.parts[0].values, write.parts[0].times)
+
+    def write_many(self, write: "Write") -> Iterator[Fields]:
+        assert write.settings is not None
+        settings = write.settings.model_dump(exclude_none=True)
+        rows = (
+            {"stream": part.id, "labels": part.labels, "value": value, "time": time}
+            for part in write.parts
+            for value, time in zip(part.values, np.asarray(part.times), strict=True)
+        )
+        while piece := [*islice(rows, _ROWS_AT_ONCE)]:
+            yield observe_many(self._client.connection, piece, settings)
+
+    def delete(self, kind: str, name: str) -> None:
+        self._client.connection.delete(path_of(f"{kind}s", name))
+
+
+def _figure(shown: dict[str, Any]) -> Any:
+    import plotly.graph_objects as go
+
+    return go.Figure(shown["data"], shown["layout"] | {"title": html.escape(shown["title"])})

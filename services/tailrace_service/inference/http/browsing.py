@@ -1,0 +1,82 @@
+"""Routes that look into stored data sets, and list the training methods."""
+
+from typing import TYPE_CHECKING
+
+from tailrace.errors import InputError
+from tailrace.tasks.anomaly.schema import SCORE
+from tailrace_service.api.formats import to_json
+from tailrace_service.api.scopes import SCOPES
+from tailrace_service.inference import browsing
+from tailrace_service.inference.http import bodies
+from tailrace_service.inference.http.hot import Call, HotRoute, Reply
+from tailrace_service.inference.threads import computing, finishing, fitting
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _table(call: Call, name: str) -> "pd.DataFrame":
+    state = call.plane.state
+    return state.datasets.get(name).table(state.files)
+
+
+async def columns(call: Call, name: str) -> Reply:
+    return await fitting(lambda: to_json(browsing.describe_columns(_table(call, name))))
+
+
+async def rows(call: Call, name: str) -> Reply:
+    query = call.checked(browsing.RowsQuery)
+    return await fitting(lambda: to_json(browsing.latest_rows(_table(call, name), query)))
+
+
+async def oddest(call: Call, name: str) -> Reply:
+    """The body is a file in any format that `tailrace.read` takes, unless `dataset` names one."""
+    query = call.checked(browsing.OddestQuery)
+    if bool(call.body) == (query.dataset is not None):
+        raise InputError("send a file as the body, or name a dataset")
+    if query.dataset is not None:
+        call.plane.access.check(call.headers, SCOPES["GET /v1/datasets/{name}/rows"])
+    served = (await call.plane.models.get(name)).require(SCORE)
+    if query.dataset is None:
+        frame = await bodies.frame(call.body, call.plane.state.reading)
+    else:
+        frame = await fitting(_table, call, query.dataset)
+    return await finishing(to_json, await browsing.oddest_rows(served, frame, query))
+
+
+async def methods(call: Call) -> Reply:
+    return await computing(lambda: to_json(browsing.describe_methods()))
+
+
+ROUTES = [
+    HotRoute(
+        "GET",
+        "/v1/datasets/{name}/columns",
+        columns,
+        "A data set's columns and their quantiles",
+        "datasets",
+        browsing.ColumnsAnswer,
+    ),
+    HotRoute(
+        "GET",
+        "/v1/datasets/{name}/rows",
+        rows,
+        "A data set's latest rows",
+        "datasets",
+        browsing.RowsAnswer,
+        query=browsing.RowsQuery,
+    ),
+    HotRoute(
+        "POST",
+        "/v1/models/{name}/oddest",
+        oddest,
+        "The most unusual rows of a file, with reasons",
+        "models",
+        browsing.OddestAnswer,
+        query=browsing.OddestQuery,
+        takes_tables=True,
+    ),
+    HotRoute(
+        "GET", "/v1/methods", methods, "Training methods and options", "jobs", browsing.MethodList
+    ),
+]
