@@ -8,7 +8,7 @@ export ORT_DISABLE_TELEMETRY := 1
 export DENO_NO_UPDATE_CHECK := 1
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test lint tools test-gpu bench
+.PHONY: demo test lint tools reference test-gpu bench
 
 demo: .venv/demo.installed
 	$(BIN)/tailrace demo $(ARGS)
@@ -30,13 +30,16 @@ lint: .venv/dev.installed
 tools:
 	@sh tests/install-tools.sh
 
+reference: .venv/dev.installed
+	$(BIN)/python -m reference
+
 test-gpu: .venv/dev.installed
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 bench: .venv/dev.installed
 	@sh tests/install-tools.sh wrk h2load
 	$(BIN)/python -m benchmarks.serving $(ARGS)
-	$(BIN)/python -m benchmarks.service
+	$(BIN)/python -m benchmarks.service.costs
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed")'

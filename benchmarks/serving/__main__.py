@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 
 import tailrace
-from benchmarks.load import Cost, cost, medians
+from benchmarks.service.load import Cost, cost, medians
 from benchmarks.serving import works
 from benchmarks.serving.environments import REQUIREMENTS, environment
 from tailrace.tasks.quantile.schema import QuantileQuery

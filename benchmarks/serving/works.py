@@ -7,7 +7,7 @@ import httpx
 import numpy as np
 import orjson
 
-from benchmarks.load import Load, grpc_load, grpc_stream_load, http_load
+from benchmarks.service.load import Load, grpc_load, grpc_stream_load, http_load
 from tailrace_service.stubs import inference_pb2, tailrace_pb2
 
 COLUMNS = 16

@@ -1,8 +1,8 @@
 import pytest
 
 from tailrace_service import Client
+from testbed.rain_models import downscaler, storm_model
 from testbed.servers import Server, publish, state_at
-from tests.client.fields import downscaler, storm_model
 
 KEY = "0123456789abcdef-key"
 

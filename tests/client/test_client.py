@@ -17,8 +17,8 @@ from tailrace_service import Client, errors
 from tailrace_service.client import models as remote_models
 from tailrace_service.client import streams as remote_streams
 from tailrace_service.client.fits import stated_law
+from testbed.rain_models import COARSE, downscaler, storm_model
 from testbed.servers import Server, publish, state_at
-from tests.client.fields import COARSE, downscaler, storm_model
 
 VALUES = np.random.default_rng(1).lognormal(size=3000)
 

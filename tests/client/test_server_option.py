@@ -9,8 +9,8 @@ import xarray as xr
 
 import tailrace
 from tailrace_service.cli import main
+from testbed.rain_models import COARSE, downscaler, storm_model
 from testbed.servers import run_cli
-from tests.client.fields import COARSE, downscaler, storm_model
 
 
 @pytest.fixture

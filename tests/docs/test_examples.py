@@ -1,6 +1,6 @@
 """Every example in README.md and docs/ is run, page by page, with training cut short.
 
-tests/docs/checked.py lists the few that cannot be, and checks what it can of them.
+tests/docs/commands_not_run.py lists the few that cannot be, and checks what it can of them.
 """
 
 import os
@@ -17,8 +17,8 @@ from tailrace.training import pipeline
 from tailrace_service import Client
 from tailrace_service.cli import main
 from testbed.servers import Server
-from tests.docs import props
-from tests.docs.checked import SUBSTITUTES, checked_instead, tailrace_options
+from tests.docs import example_inputs
+from tests.docs.commands_not_run import SUBSTITUTES, checked_instead, tailrace_options
 from tests.docs.manual import PAGES, ROOT, examples, mentioned_commands, text_of
 
 _AT_MOST = {"steps": 5, "effort": 0.1, "members": 2, "trees": 5, "reference_rows": 200, "folds": 2}
@@ -113,16 +113,16 @@ class Reader:
 def test_examples_run(page, service, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     reader, found = Reader(service, monkeypatch, capfd), examples(page)
-    published = props.PUBLISHED.get(page, [])
+    published = example_inputs.PUBLISHED.get(page, [])
     code = "\n".join([*published, *(example.code for example in found)])
-    for name, write in props.FILES.items():
+    for name, write in example_inputs.FILES.items():
         if name in code:
             write(tmp_path / name)
     # An export takes seconds, and only a model that is saved needs one.
     reader.exports = ".save(" in code
     try:
         if "tutorials" not in page:
-            exec(props.NAMES + props.BEFORE.get(page, ""), reader.names)
+            exec(example_inputs.NAMES + example_inputs.BEFORE.get(page, ""), reader.names)
         for line in published:
             reader.shell(line)
         for example in found:

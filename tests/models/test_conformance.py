@@ -17,8 +17,8 @@ from tailrace.report import model_card
 from tailrace.tasks.table import METHODS
 from tailrace.tasks.train import draft
 from tailrace.training.export import OPSET
+from testbed.cuda_kernels import nodes_without_kernel
 from testbed.tiny import ROWS, answer, contract, table, train, trained_case
-from tests.models.cuda_kernels import nodes_without_kernel
 
 
 @pytest.fixture(params=METHODS, ids=lambda method: f"{method.task}-{method.name}")

@@ -10,8 +10,8 @@ import pytest
 
 import tailrace
 from tailrace.bundle.runtime import check_device, usable_gpu
+from testbed.cuda_kernels import nodes_without_kernel
 from testbed.servers import free_ports, run_cli
-from tests.models.cuda_kernels import nodes_without_kernel
 
 # Chromium ships a Vulkan driver that computes on the CPU. WebGPU's real kernels run on it.
 SOFTWARE_DRIVER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")

@@ -17,8 +17,8 @@ import numpy as np
 import tailrace
 from tailrace.evaluate.field_simulators import winter_rain
 from tailrace_service.state.archive import write_archive
+from testbed.served_models import demo_tables
 from testbed.servers import Redis, Server, publish, state_at
-from tests.service.stock import demo_tables
 
 RAIN = winter_rain(winters=4, size=6)
 COARSE = RAIN.coarsen(lat=2, lon=2).mean().rename("coarse").rename(lat="y", lon="x")

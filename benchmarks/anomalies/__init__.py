@@ -1,0 +1,1 @@
+"""Anomaly detection: ranking, false-alarm rates and cost."""

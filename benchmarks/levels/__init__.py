@@ -1,0 +1,1 @@
+"""Return levels: coverage of intervals, published fits, the optimiser and speed."""

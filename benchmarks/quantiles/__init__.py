@@ -1,0 +1,1 @@
+"""Extreme quantile regression: accuracy on simulated and real data, and speed."""

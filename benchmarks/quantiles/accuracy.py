@@ -1,0 +1,154 @@
+"""Every quantile method, and LightGBM's quantile objective, against a known truth.
+
+python -m benchmarks.quantiles.accuracy [--seeds 10] [--models step,smooth]
+
+Each seed fits the body and each candidate once. A single method is then that body with its own
+tail, exactly as `train` would fit it but for the random numbers, and `auto` is their blend.
+"""
+
+import argparse
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import lightgbm
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import ndtri
+
+from tailrace.tasks.quantile.train import skeleton
+from tailrace.tasks.quantile.train.assembly import assemble
+from tailrace.tasks.quantile.train.methods import auto
+from tailrace.tasks.table import StoredManifest, check_options, find_method
+from tailrace.tasks.train import draft
+from tailrace.training.dataset import prepare
+from tailrace.training.pipeline import unexported
+from tailrace.training.run import Run
+from testbed.simulators.regression import REGRESSIONS, series_quantiles, volatile_series
+
+PROBABILITIES = [0.999, 0.9999]
+ROWS = {"step": 2000, "smooth": 5000, "bump": 5000, "series": 5000, "ripple": 5000, "skewed": 5000}
+NEW_ROWS, COLUMNS, WINDOW = 2000, 10, 10
+
+
+class Case(NamedTuple):
+    frame: pd.DataFrame
+    new: pd.DataFrame
+    truth: np.ndarray
+    """For the last rows of `new`."""
+    options: dict[str, Any]
+
+
+class Lognormal:
+    """A truth that is neither Student's law nor a GPD, and whose skew depends on the row."""
+
+    def sample(self, rows: int, columns: int, random: np.random.Generator) -> tuple[Any, Any]:
+        x = random.uniform(-1, 1, (rows, columns))
+        return x, self.quantiles(x, random.random((rows, 1)))[:, 0]
+
+    def quantiles(self, x: np.ndarray, probabilities: Any) -> np.ndarray:
+        return np.exp(x[:, :1] / 2 + (0.5 + 0.15 * x[:, 1:2]) * ndtri(probabilities))
+
+
+def simulate(name: str, seed: int) -> Case:
+    random = np.random.default_rng(seed)
+    if name == "series":
+        (old, _), (new, scale) = (volatile_series(n, random) for n in (ROWS[name], NEW_ROWS + 100))
+        frames = (pd.DataFrame(rows, columns=["x", "y"]) for rows in (old, new))
+        return Case(*frames, series_quantiles(scale[100:], PROBABILITIES), {"horizon": 1})
+    truth = Lognormal() if name == "skewed" else REGRESSIONS[name]
+    (x, y), (new, _) = (truth.sample(n, COLUMNS, random) for n in (ROWS[name], NEW_ROWS))
+    frames = pd.DataFrame(x).assign(y=y), pd.DataFrame(new)
+    return Case(*frames, truth.quantiles(new, PROBABILITIES), {})
+
+
+def models(frame: pd.DataFrame, seed: int, **given: Any) -> Iterator[tuple[str, Any]]:
+    """`auto` and then each single method, all on one body."""
+    options = check_options("quantile", "auto", {"target": "y", "seed": seed} | given)
+    run = Run(torch.device("cpu"), np.random.default_rng(seed))
+    dataset = prepare(frame, options, skeleton.NEEDS, run)
+    base = skeleton.fit_base(dataset, options, run)
+    heads = auto.fit_candidates(base.excesses, options, run)
+    for name, head in ({"auto": auto.blend(base.excesses, heads, run)} | heads).items():
+        if "," not in name:
+            trained = assemble(base, head, options, run)
+            yield (
+                name,
+                unexported(StoredManifest, dataset, find_method("quantile"), options, trained, run),
+            )
+
+
+def boosted_quantiles(case: Case, seed: int) -> np.ndarray:
+    """LightGBM with its defaults. For a series it gets the same window of lags."""
+    x, new, y = case.frame.drop(columns="y"), case.new, case.frame["y"]
+    if case.options:
+        x, new = (
+            pd.concat([frame.shift(lag) for lag in range(1, WINDOW + 1)], axis=1)
+            for frame in (case.frame, case.new)
+        )
+    settings = {"objective": "quantile", "verbosity": -1, "num_threads": 1, "seed": seed}
+    fits = (
+        lightgbm.train(settings | {"alpha": probability}, lightgbm.Dataset(x.to_numpy(), y))
+        for probability in PROBABILITIES
+    )
+    return np.column_stack([fit.predict(new.to_numpy()) for fit in fits])
+
+
+def study(name: str, seed: int) -> Iterator[dict[str, Any]]:
+    case, started = simulate(name, seed), time.process_time()
+
+    def record(method: str, quantiles: np.ndarray, **more: Any) -> dict[str, Any]:
+        errors = np.mean((quantiles[-NEW_ROWS:] - case.truth) ** 2, axis=0)
+        return {
+            "model": name,
+            "method": method,
+            **dict(zip(PROBABILITIES, errors, strict=True)),
+        } | more
+
+    for method, model in models(case.frame, seed, **case.options):
+        seconds = time.process_time() - started
+        answer = model.answer(case.new, PROBABILITIES, confidence=0.95)
+        low, high = answer["ci_lower"][-NEW_ROWS:], answer["ci_upper"][-NEW_ROWS:]
+        covered = ((low <= case.truth) & (case.truth <= high)).mean(axis=0)
+        widths = np.median((high - low) / case.truth, axis=0)
+        more = {f"covered {p}": share for p, share in zip(PROBABILITIES, covered, strict=True)}
+        more |= {f"width {p}": width for p, width in zip(PROBABILITIES, widths, strict=True)}
+        figures = model.manifest.validation.figures
+        more |= {key: figures[key] for key in figures if key.startswith("distillation")}
+        yield record(method, answer["quantiles"], seconds=seconds, **more)
+    apart = ["unconditional", *["garch-gpd", "eqrn-recurrent"] * (name == "series")]
+    for method in apart:
+        model = draft(
+            case.frame, task="quantile", method=method, target="y", seed=seed, **case.options
+        )
+        yield record(method, model.quantiles(case.new, PROBABILITIES))
+    yield record("LightGBM", boosted_quantiles(case, seed))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--models", default=",".join(ROWS))
+    arguments = parser.parse_args()
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
+    names = arguments.models.split(",")
+    runs = pd.DataFrame([row for name in names for seed in seeds for row in study(name, seed)])
+    by_case = runs.groupby(["method", "model"], sort=False)[PROBABILITIES]
+    errors = (by_case.mean() ** 0.5).unstack("model").swaplevel(axis=1)[names]
+    single = errors.drop(["auto", "LightGBM"]).min()
+    errors.loc["auto / LightGBM"] = errors.loc["auto"] / errors.loc["LightGBM"]
+    errors.loc["auto / best single"] = errors.loc["auto"] / single
+    print(f"RMSE over {len(seeds)} seeds\n{errors.round(2).to_string()}")
+    intervals = runs.drop(columns=PROBABILITIES).groupby(["method", "model"], sort=False).mean()
+    print("\nauto: CPU seconds, and its 95% intervals' coverage and median width over the truth")
+    print(intervals.loc["auto"].dropna(axis=1).round(2).to_string())
+    covered = intervals.filter(like="covered").dropna().groupby("method", sort=False).mean()
+    print(f"\nCoverage over all models\n{covered.round(2).to_string()}")
+    distilled = intervals.filter(like="distillation").dropna(how="all")
+    print(f"\nWhat serving trees as rules loses\n{distilled.round(4).to_string()}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Scenario generation: joint tails, conditioning, likelihood and speed."""

@@ -1,0 +1,1 @@
+"""Streaming alarms: false-alarm rates, labelled anomalies and speed."""

@@ -1,0 +1,86 @@
+"""Ordinary generators, on standardised rows with no margins, for the scenario benchmarks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailrace.tails.formulas import gpd_log_density
+from tailrace.tasks.scenario.options import FlowOptions, HybridOptions
+from tailrace.tasks.scenario.train.contract import FOLDS, Copula, CopulaGenerator
+from tailrace.tasks.scenario.train.draws import draw
+from tailrace.tasks.scenario.train.flow import Flow
+from tailrace.tasks.scenario.train.methods import evt_vae
+from tailrace.tasks.scenario.train.tail_loss import TailLoss, views
+from tailrace.training.layers.networks import optimise
+from tailrace.training.run import Run
+
+
+class Plain:
+    """A generator fitted to rows that are only centred and scaled."""
+
+    def __init__(
+        self, fit: Callable[[Copula, Run], CopulaGenerator], rows: np.ndarray, seed: int
+    ) -> None:
+        self.run = Run(torch.device("cpu"), np.random.default_rng(seed))
+        self.mean, self.scale = rows.mean(axis=0), rows.std(axis=0)
+        folds = self.run.random.permutation(len(rows)) % FOLDS
+        self.generator = fit(Copula.holding_out(self._standard(rows), folds, 0), self.run)
+
+    def sample(self, count: int) -> np.ndarray:
+        return draw(self.generator, count, self.run) * self.scale + self.mean
+
+    def log_density(self, rows: np.ndarray) -> np.ndarray:
+        flow: Any = self.generator.module
+        return flow.log_density(self._standard(rows)).numpy() - np.log(self.scale).sum()
+
+    def _standard(self, rows: np.ndarray) -> Tensor:
+        return self.run.tensor((rows - self.mean) / self.scale)
+
+
+def real_nvp(table: Copula, run: Run) -> CopulaGenerator:
+    """`comet`'s couplings, start and training, without its margins and its noise."""
+
+    def loss(flow: Flow, batch: Tensor) -> Tensor:
+        return -flow.log_density(table.logits[batch]).mean()
+
+    options, rows = FlowOptions(), (table.fitted, table.held_out)
+    start = Flow(table.logits[table.fitted], options, run)
+    flow = optimise(start, loss, loss, rows, options.steps, run, rate=3e-3)
+    return CopulaGenerator(flow, table.logits.shape[1])
+
+
+def vae(
+    weight: float, tail_loss: Any = TailLoss, **more: Any
+) -> Callable[[Copula, Run], CopulaGenerator]:
+    options = HybridOptions(tail_weight=weight, **more)
+    return lambda table, run: evt_vae.fit(table, options, run, tail_loss)
+
+
+class LikelihoodLoss(TailLoss):
+    """The tail loss as often printed: the GPD's negative log-likelihood of generated excesses."""
+
+    def __call__(self, generated: Tensor) -> Tensor:
+        excesses = views(generated)[:, self.kept] - self.threshold
+        losses = -gpd_log_density(excesses.relu(), self.scale, self.shape.relu())
+        beyond = excesses > 0
+        return (losses * beyond).sum(dim=0) / beyond.sum(dim=0).clamp(min=1) @ self.weights
+
+
+def comet_log_density(model: Any, rows: np.ndarray) -> np.ndarray:
+    """Of any rows, through the inverse of the margins' tables. The graph only runs forwards."""
+    graph = model.runtime._module
+    margins, standard = graph.margins, model.encoder.standardise(rows).astype(np.float64)
+    generated, log_slopes = np.empty(rows.shape), np.empty(rows.shape)
+    for at, column in enumerate(model.manifest.columns):
+        values, rises = (part[:, at].double().numpy() for part in (margins.values, margins.rises))
+        knot = (values.searchsorted(standard[:, at]) - 1).clip(0, len(values) - 2)
+        rise = np.maximum(rises[knot], 1e-12)
+        # A row beyond the table's end lies far out on its last stretch, and scores accordingly.
+        place = (knot + (standard[:, at] - values[knot]) / rise).clip(-len(values), 2 * len(values))
+        generated[:, at] = (place - float(margins.shift[at])) / float(margins.stretch[at])
+        log_slopes[:, at] = np.log(rise * float(margins.stretch[at]) * column.scale)
+    copula = graph.generator.log_density(torch.tensor(generated, dtype=torch.float32))
+    return copula.numpy() - log_slopes.sum(axis=1)

@@ -1,0 +1,29 @@
+"""A short, seeded form of `python -m benchmarks.service.fuzz`."""
+
+import pytest
+
+from testbed import fuzzing
+from testbed.servers import Server
+
+
+@pytest.fixture(scope="module")
+def target(stocked, tables):
+    with Server(stocked(), "--no-worker") as server:
+        fuzzing.prepare(server, tables)
+        yield server
+        assert not [line for line in server.logs() if line["level"] == "ERROR"]
+
+
+def test_no_generated_request_gets_a_500(target):
+    counts = fuzzing.fuzz_rest(target, 4, 0)
+    assert min(counts[200], counts[422]) > 20
+
+
+def test_no_generated_message_gets_an_internal_error(target):
+    counts = fuzzing.fuzz_grpc(target, 15, 0)
+    assert min(counts["OK"], counts["INVALID_ARGUMENT"]) > 20
+
+
+def test_a_damaged_file_is_read_or_refused():
+    counts = fuzzing.fuzz_readers(200, 0)
+    assert min(counts["read"], counts["refused"]) > 10
