@@ -18,6 +18,7 @@ import tailrace
 from tailrace.evaluate import fields as scores
 from tailrace.evaluate.field_simulators import TOY_PEAK, toy_inputs, toy_labelled, toy_state
 from tailrace.tasks.train import draft
+from testbed.field_scores import sharpness, tail_error
 
 PROBABILITIES = (0.99, 0.999)
 WEIGHTS = (1e-4, 1e-2, 1, 10)
@@ -88,10 +89,10 @@ def compared(eta: np.ndarray, plain: np.ndarray, real: np.ndarray, maxima: np.nd
     found = {}
     for name, maps in (("eta", eta), ("plain", plain), ("real", real)):
         peaks = np.nanmax(maps, axis=(1, 2))
-        sharpness = scores.sharpness(maps[np.argsort(peaks)[-len(peaks) // 20 :]])
-        found[f"sharpest {name}"] = np.nanmax(sharpness)
+        spikes = sharpness(maps[np.argsort(peaks)[-len(peaks) // 20 :]])
+        found[f"sharpest {name}"] = np.nanmax(spikes)
         if name != "real":
-            found[f"tail {name}"] = scores.tail_error(peaks, maxima)
+            found[f"tail {name}"] = tail_error(peaks, maxima)
             found[f"rmse {name}"] = scores.rmse(maps, real)
             found[f"ssim {name}"] = scores.ssim(maps, real)
     found["tail ratio"] = found["tail eta"] / found["tail plain"]

@@ -16,6 +16,7 @@ from tailrace.tasks.eta.train import reference_law as laws
 from tailrace.tasks.eta.validation import reference_levels
 from tailrace.tasks.train import draft
 from testbed.cuda_kernels import nodes_without_kernel
+from testbed.field_scores import sharpness, tail_error
 
 ONE_MAP = {"task": "predict", "members": 1, "sweep": False}
 RATES = np.array([1e-2, 1e-3, 1e-5])
@@ -165,16 +166,13 @@ def test_downscaling_gains_the_tail_at_little_cost(downscaler):
     np.testing.assert_array_equal(eta.isnull(), LATER.isnull())
     assert eta.min() == 0
     errors = [
-        scores.tail_error(*(maps.max(("lat", "lon")).to_numpy() for maps in (found, LATER)))
+        tail_error(*(maps.max(("lat", "lon")).to_numpy() for maps in (found, LATER)))
         for found in (eta, plain)
     ]
     assert errors[0] < errors[1] / 2
     assert scores.rmse(eta.values, LATER.values) < 1.15 * scores.rmse(plain.values, LATER.values)
     storms = (LATER.max(("lat", "lon")) > 50).to_numpy()
-    assert (
-        scores.sharpness(eta.values[storms]).max()
-        < 1.2 * scores.sharpness(LATER.values[storms]).max()
-    )
+    assert sharpness(eta.values[storms]).max() < 1.2 * sharpness(LATER.values[storms]).max()
     assert nodes_without_kernel(downscaler.graph) == []
 
 
