@@ -22,6 +22,7 @@ from tailrace_service.state.datasets import Dataset
 from tailrace_service.state.jobs import JobRequest, JobState
 from tailrace_service.stubs import tailrace_pb2 as pb
 from testbed.servers import Server
+from tests.service.api.wire_types import mismatches
 
 MODEL_FOR = {
     "quantiles": "waves",
@@ -135,3 +136,4 @@ ROWS = {"name", "rows", "packed_rows"}
 def test_grpc_has_the_fields_of_rest(message, schema, extra):
     fields = getattr(schema, "model_fields", None) or typing.get_type_hints(schema)
     assert set(message.DESCRIPTOR.fields_by_name) == set(fields) | extra
+    assert mismatches(message, schema) == {}
