@@ -8,16 +8,29 @@ export ORT_DISABLE_TELEMETRY := 1
 export DENO_NO_UPDATE_CHECK := 1
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test lint tools reference test-gpu bench
+.PHONY: demo check quick-tests test lint tools reference test-gpu bench
 
 demo: .venv/demo.installed
 	$(BIN)/tailrace demo $(ARGS)
 
-# Tests start hundreds of processes, so the source is compiled once. They run in one process more
-# than there are cores, since they often wait.
-test: lint tools
-	$(BIN)/python -m compileall -q models services
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
+# Tests start hundreds of processes, so the source is compiled once.
+COMPILE := $(BIN)/python -m compileall -q models services
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --dist loadgroup --no-loadscope-reorder
+
+# The quick tests run beside the linters. Those that it lists as over 5 s should be marked slow.
+check: .venv/dev.installed
+	@$(MAKE) --no-print-directory -j 2 lint quick-tests
+
+quick-tests: .venv/dev.installed
+	$(COMPILE)
+	$(PYTEST) -n 2 -m "not slow" --durations 5 --durations-min 5 $(ARGS)
+
+# Programs are installed while pip and the linters work. There is one process more than there are
+# cores, since tests often wait.
+test:
+	@$(MAKE) --no-print-directory -j 2 lint tools
+	$(COMPILE)
+	$(PYTEST) -n 3 $(ARGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

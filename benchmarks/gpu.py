@@ -1,4 +1,4 @@
-"""Every method's parity with the CPU, and what a GPU gains in training and in answering."""
+"""Check every method on a GPU against the CPU, or time training and inference on both."""
 
 import argparse
 import sys
@@ -12,42 +12,25 @@ import pandas as pd
 import torch
 
 import tailrace
-from tailrace.bundle.runtime import Runtime, check_device, usable_gpu
+from tailrace.bundle.runtime import check_device, usable_gpu
 from tailrace.evaluate.field_simulators import winter_rain
 from tailrace.tasks.table import METHODS
-from tailrace.training.export import ExportError, compare
 from testbed import tiny
+from testbed.parity import check_all, runtime_on, saved_models
 
 # `auto` trains on CUDA without insisting that the graph be served there too.
 TRAINERS = {"cpu": "cpu"} | ({"cuda": "auto"} if torch.cuda.is_available() else {})
 SIZES = (1, 1024, 16_384)
 
 
-def on(device: str, model: Any) -> Runtime:
-    return Runtime(model.graph, device, model.manifest.rows_per_run)
-
-
 def briefly_trained() -> Iterator[tuple[str, Any]]:
-    for method in METHODS:
+    for method in tiny.COVERED_METHODS:
         for name, device in TRAINERS.items():
             model = tiny.train(method, tiny.table_for(method), device=device)
             yield f"{method.task} {method.name}, trained on {name}", model
 
 
-def agrees(name: str, model: Any, device: str, rows: int) -> bool:
-    cpu, gpu = on("cpu", model), on(device, model)
-    batch = cpu.probes(rows)
-    try:
-        difference = compare(gpu, model.manifest.inputs[0].name, batch, cpu.run(batch))
-    except ExportError as error:
-        print(f"{name}: FAILED against the CPU: {error}")
-        return False
-    left = ", ".join(gpu.describe()["cpu_operators"]) or "none"
-    print(f"{name}: differs from the CPU by {difference:.1g}; operators left on the CPU: {left}")
-    return True
-
-
-def works() -> dict[str, tuple[Any, dict[str, Any]]]:
+def workloads() -> dict[str, tuple[Any, dict[str, Any]]]:
     random = np.random.default_rng(0)
     values = random.standard_t(5, (20_000, 1)) + random.standard_t(5, (20_000, 20))
     table = pd.DataFrame(values, columns=[*(f"x{at}" for at in range(19)), "y"])
@@ -61,15 +44,15 @@ def works() -> dict[str, tuple[Any, dict[str, Any]]]:
 
 
 def speed(device: str) -> None:
-    """Times are on the clock, with default options, after imports."""
+    """Print wall-clock times of training and inference, with default options, after imports."""
     for trainer in TRAINERS.values():
         tiny.train(METHODS[0], tiny.table(), device=trainer)
-    for name, (data, options) in works().items():
+    for name, (data, options) in workloads().items():
         for label, trainer in TRAINERS.items():
             started = time.perf_counter()
             model = tailrace.train(data, device=trainer, **options)
             print(f"{name}: trained on {label} in {time.perf_counter() - started:.1f} s")
-        cpu, gpu, chosen = on("cpu", model), on(device, model), on("auto", model)
+        cpu, gpu, chosen = (runtime_on(where, model) for where in ("cpu", device, "auto"))
         for rows in SIZES:
             on_cpu, on_gpu = 1e3 * cpu.seconds(rows), 1e3 * gpu.seconds(rows)
             print(f"  {rows:6,} rows: cpu {on_cpu:8,.2f} ms, {device} {on_gpu:8,.2f} ms")
@@ -84,14 +67,11 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=256, help="how many to compare")
     options = parser.parse_args()
     device = options.device or usable_gpu() or sys.exit("No GPU can be used, by CUDA or by WebGPU.")
-    check_device(device)
     if options.study == "speed":
-        return speed(device)
-    saved = [(folder.name, tailrace.load(folder, "cpu")) for folder in options.models or ()]
-    verdicts = [
-        agrees(name, model, device, options.rows) for name, model in saved or briefly_trained()
-    ]
-    sys.exit(0 if all(verdicts) else f"{verdicts.count(False)} models differ from the CPU.")
+        check_device(device)
+        speed(device)
+    else:
+        check_all(saved_models(options.models or ()) or briefly_trained(), device, options.rows)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,29 @@
-"""A small table, and each method trained briefly on it, once for all tests."""
+"""A small table, and each method trained briefly on it, once for all tests.
+
+A family's module in `testbed.contracts` says how to train its methods and what to ask them.
+"""
 
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
 import torch
 
 import tailrace
-from tailrace.tasks.table import family_of
+from tailrace.tasks.table import METHODS, family_of
+from testbed.training_cache import trained_once_with_notes
 
 ROWS = 600
+
+
+def has_contract(family):
+    return find_spec(f"testbed.contracts.{family.name}") is not None
+
+
+COVERED_METHODS = [method for method in METHODS if has_contract(family_of(method))]
 
 
 def table(seed=0):
@@ -21,9 +33,13 @@ def table(seed=0):
 
 
 def contract(subject):
-    """That of a line of the method table, or of a manifest."""
+    """The contract module for a line of the method table, or for a manifest."""
     family = getattr(subject, "family", None) or family_of(subject)
     return import_module(f"testbed.contracts.{family.name}")
+
+
+def name_of(method):
+    return f"{method.task}-{method.name}"
 
 
 def table_for(method, seed=0):
@@ -45,10 +61,13 @@ def answer(model, rows):
 
 @dataclass
 class Case:
+    """A trained model, and what was observed while it trained."""
+
     method: object
     model: object
     reports: list
     random_state_kept: bool
+    answer_before_saving: list
 
     def table(self, seed=0):
         return table_for(self.method, seed)
@@ -59,6 +78,10 @@ def trained_case(method):
     def random_state():
         return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist()
 
-    before, reports = random_state(), []
-    model = train(method, table_for(method), progress=lambda *report: reports.append(report))
-    return Case(method, model, reports, random_state() == before)
+    def observed_training():
+        before, reports = random_state(), []
+        model = train(method, table_for(method), progress=lambda *report: reports.append(report))
+        return model, [reports, random_state() == before, answer(model, table()).tolist()]
+
+    model, notes = trained_once_with_notes(name_of(method), observed_training)
+    return Case(method, model, *notes)

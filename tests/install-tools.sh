@@ -1,48 +1,85 @@
 #!/bin/sh
-# Installs the programs that the tests start, when they are missing: with apt as root, or else
-# from conda-forge into .tools, or else with Homebrew. Arguments name other programs to install.
+# Installs what the tests need besides Python packages, where it is missing: with apt as root, or
+# else from conda-forge into .tools, or else with Homebrew. Each of these is called at most once.
+# Arguments name rows of the table to install instead, all of which are then required.
 set -eu
+cd "$(dirname "$0")/.."
+PATH=$PATH:$PWD/.tools/bin
 
-conda=$(command -v micromamba || command -v mamba || command -v conda || true)
+# A program, library or file; its package in Debian, conda-forge and Homebrew, or - for none; and
+# who needs it. Tests that need an optional one skip without it, except when CI is set.
+TABLE='
+redis-server                 redis-server   redis-server      redis          required
+curl                         curl           curl              curl           required
+openssl                      openssl        openssl           openssl        required
+git                          git            git               git            required
+/usr/share/zoneinfo/UTC      tzdata         -                 -              required
+libgomp.so.1                 libgomp1       -                 -              required
+chromium                     chromium       -                 -              optional
+libvulkan.so.1               libvulkan1     -                 -              optional
+prometheus                   prometheus     prometheus        prometheus     optional
+promtool                     prometheus     prometheus        prometheus     optional
+docker-compose               -              docker-compose    docker-compose optional
+kubectl                      -              kubernetes-client kubernetes-cli optional
+weed                         -              seaweedfs         seaweedfs      optional
+wrk                          wrk            -                 wrk            benchmarks
+h2load                       nghttp2-client -                 nghttp2        benchmarks
+'
 
-# The package that holds a program, for Debian, conda-forge and Homebrew; - where there is none.
-packages() {
+is_present() {
     case $1 in
-        redis-server) echo redis-server redis-server redis ;;
-        prometheus) echo prometheus prometheus prometheus ;;
-        chromium) echo chromium - - ;;
-        docker-compose) echo - docker-compose docker-compose ;;
-        kubectl) echo - kubernetes-client kubernetes-cli ;;
-        weed) echo - seaweedfs seaweedfs ;;
-        wrk) echo wrk - wrk ;;
-        h2load) echo nghttp2-client - nghttp2 ;;
+        /*) [ -e "$1" ] ;;
+        *.so.*) [ "$(uname)" != Linux ] || PATH=$PATH:/sbin ldconfig -p | grep -qF "$1 " ;;
+        *) command -v "$1" >/dev/null ;;
     esac
 }
 
-install() {
-    set -- "$1" $(packages "$1")
-    if [ "$2" != - ] && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
-        echo "$1 is missing: installing it with apt."
-        apt-get update -qq
-        DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$2" >/dev/null
-    elif [ "$3" != - ] && [ -n "$conda" ]; then
-        echo "$1 is missing: installing it from conda-forge into .tools."
-        [ -d .tools/conda-meta ] && verb=install || verb=create
-        "$conda" $verb -y -q -p "$PWD/.tools" --override-channels -c conda-forge "$3" >/dev/null
-    elif [ "$4" != - ] && command -v brew >/dev/null; then
-        echo "$1 is missing: installing it with Homebrew."
-        brew install "$4"
-    else
-        return 1
-    fi
+# The rows that are wanted and missing.
+missing() {
+    echo "$TABLE" | while read -r name debian forge homebrew need; do
+        case "$wanted" in
+            *" $name "*) need=required ;;
+            *" $need "*) ;;
+            *) continue ;;
+        esac
+        is_present "$name" || echo "$name $debian $forge $homebrew $need"
+    done
 }
 
-required=${*:-redis-server}
-[ $# -gt 0 ] || optional="prometheus chromium docker-compose kubectl weed"
+# Their packages in one column of the table.
+packages() {
+    missing | cut -d ' ' -f "$1" | grep -vx -- - | sort -u | xargs
+}
 
-for program in $required ${optional:-}; do
-    command -v "$program" >/dev/null || install "$program" || case " $required " in
-        *" $program "*) echo "$program is missing and cannot be installed here: install it." >&2; exit 1 ;;
-        *) echo "$program is missing and cannot be installed here: its tests will be skipped." ;;
-    esac
-done
+wanted=" ${*:-required optional} "
+
+# A failed installation is not yet an error: the next source may have the same program.
+if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null && list=$(packages 2) && [ -n "$list" ]; then
+    echo "Installing with apt: $list"
+    apt-get update -qq || true
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+        -o Acquire::Retries=3 $list >/dev/null || true
+fi
+conda=$(command -v micromamba || command -v mamba || command -v conda || true)
+if [ -n "$conda" ] && list=$(packages 3) && [ -n "$list" ]; then
+    echo "Installing from conda-forge into .tools: $list"
+    [ -d .tools/conda-meta ] && verb=install || verb=create
+    "$conda" $verb -y -q -p "$PWD/.tools" --override-channels -c conda-forge $list >/dev/null || true
+fi
+if command -v brew >/dev/null && list=$(packages 4) && [ -n "$list" ]; then
+    echo "Installing with Homebrew: $list"
+    brew install $list || true
+fi
+
+missing | {
+    status=0
+    while read -r name _ _ _ need; do
+        if [ "$need" = required ] || [ -n "${CI:-}" ]; then
+            echo "$name is missing and could not be installed: install it." >&2
+            status=1
+        else
+            echo "$name is missing and could not be installed: its tests will be skipped."
+        fi
+    done
+    exit $status
+}

@@ -2,6 +2,8 @@
 
 CALL = "quantiles([dict(a=0, b=1, y=2)] * 12, [0.9])"
 TAKES_ROWS = True
+READ_EARLIER_ROWS = ("eqrn-recurrent", "garch-gpd")
+"""Methods that take the rows as one series, so that the order of the rows matters."""
 
 
 def quick_options(method):

@@ -5,8 +5,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tailrace_service import Client
-from testbed.browser import CHROMIUM, chromium
+from testbed.browser import chromium
 from testbed.servers import Server, environment
+from testbed.tools import installed
 
 # Only so that a broken test ends: every wait is on a condition.
 _PATIENT_MS = 120_000
@@ -17,7 +18,7 @@ expect.set_options(timeout=_PATIENT_MS)
 @pytest.fixture(scope="module")
 def browser():
     """Playwright holds this thread's event loop, which other tests need back."""
-    if not CHROMIUM:
+    if not installed("chromium"):
         pytest.skip("needs chromium")
     with chromium() as started:
         yield started

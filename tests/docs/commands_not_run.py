@@ -3,12 +3,12 @@
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import tomllib
 
 from reference.pages import command
 from tailrace_service.cli import COMMANDS
+from testbed.tools import installed
 from tests.docs.manual import ROOT
 
 
@@ -43,7 +43,7 @@ def module_options(words):
 def compose_files(words):
     """Compose reads the files, and knows the services."""
     verb = next(at for at, word in enumerate(words) if word in ("up", "build", "config", "down"))
-    if shutil.which("docker-compose"):
+    if installed("docker-compose"):
         secrets = re.findall(r"\$\{(\w+):?\?", "".join(map(_read, _compose_files())))
         env = {"PATH": os.environ["PATH"]} | dict.fromkeys(secrets, "x" * 16)
         asking = ["docker-compose", *words[2:verb], "config", "--services"]

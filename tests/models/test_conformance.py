@@ -1,6 +1,6 @@
 """The contract that every line of the method table must keep.
 
-`<family>_contract.py` says how to train a family's methods quickly, and what to ask them.
+testbed/contracts/ says how to train a family's methods quickly, and what to ask them.
 """
 
 import json
@@ -14,24 +14,50 @@ import pytest
 
 import tailrace
 from tailrace.report import model_card
-from tailrace.tasks.table import METHODS
+from tailrace.tasks.table import FAMILIES, family_of
 from tailrace.tasks.train import draft
 from tailrace.training.export import OPSET
 from testbed.cuda_kernels import nodes_without_kernel
-from testbed.tiny import ROWS, answer, contract, table, train, trained_case
+from testbed.tiny import (
+    COVERED_METHODS,
+    ROWS,
+    answer,
+    contract,
+    has_contract,
+    name_of,
+    table,
+    train,
+    trained_case,
+)
 
 
-@pytest.fixture(params=METHODS, ids=lambda method: f"{method.task}-{method.name}")
+def parameters(methods):
+    """Each method's tests run in the process of its family's other tests."""
+    return [
+        pytest.param(method, id=name_of(method), marks=pytest.mark.family(family_of(method).name))
+        for method in methods
+    ]
+
+
+@pytest.fixture(params=parameters(COVERED_METHODS))
 def case(request):
     return trained_case(request.param)
 
 
-@pytest.fixture
-def reader(case):
-    """The model, if it is one that reads rows."""
-    if not contract(case.method).TAKES_ROWS:
-        pytest.skip("these models take no rows")
-    return case.model
+@pytest.fixture(params=parameters(m for m in COVERED_METHODS if contract(m).TAKES_ROWS))
+def reader(request):
+    """A model that answers about rows, rather than generating them."""
+    return trained_case(request.param).model
+
+
+@pytest.fixture(params=parameters(m for m in COVERED_METHODS if not contract(m).TAKES_ROWS))
+def generator(request):
+    return trained_case(request.param).model
+
+
+def test_every_family_has_a_contract():
+    missing = [family.name for family in FAMILIES if not has_contract(family)]
+    assert not missing, "add a module for each to testbed/contracts/"
 
 
 def test_the_manifest_describes_the_graph(case):
@@ -89,7 +115,7 @@ def test_training_is_seeded_quiet_and_blind_to_units(case, capfd, recwarn):
 def test_a_saved_model_serves_with_numpy_and_onnxruntime_alone(case, tmp_path):
     case.model.save(tmp_path)
     np.testing.assert_array_equal(
-        answer(tailrace.load(tmp_path), table()), answer(case.model, table())
+        answer(tailrace.load(tmp_path), table()), case.answer_before_saving
     )
     call = contract(case.method).CALL
     script = (
@@ -101,11 +127,36 @@ def test_a_saved_model_serves_with_numpy_and_onnxruntime_alone(case, tmp_path):
     assert not {"torch", "pandas", "scipy", "numba"} & set(loaded)
 
 
-def test_a_row_gets_the_same_answer_in_any_batch(case):
+def batches(total, keep_order=False):
+    """Positions of the rows of smaller batches: leading rows, and rows in a random order."""
+    orders = [np.arange(total)]
+    if not keep_order:
+        orders.append(np.random.default_rng(0).permutation(total))
+    return [order[:count] for order in orders for count in (1, 7, ROWS)]
+
+
+def test_a_row_gets_the_same_answer_in_any_batch(reader):
     rows = pd.concat([table()] * 8)
-    together = answer(case.model, rows)
+    together = answer(reader, rows)
+    series_methods = getattr(contract(reader.manifest), "READ_EARLIER_ROWS", ())
+    for chosen in batches(len(rows), keep_order=reader.manifest.method in series_methods):
+        np.testing.assert_allclose(answer(reader, rows.iloc[chosen]), together[chosen], atol=1e-5)
+
+
+def test_a_row_of_noise_gives_the_same_scenario_in_any_batch(generator):
+    """Conditioned sampling relies on this: it moves rows of noise from one batch to another."""
+    noise = generator.runtime.probes(8 * ROWS)
+    together = generator.runtime.run(noise)
+    for chosen in batches(len(noise)):
+        for name, found in generator.runtime.run(noise[chosen]).items():
+            np.testing.assert_allclose(found, together[name][chosen], rtol=1e-5, atol=1e-5)
+
+
+def test_a_seed_gives_the_same_first_scenarios_however_many_are_drawn(generator):
+    rows = pd.concat([table()] * 8)
+    together = answer(generator, rows)
     for count in (1, 7, ROWS):
-        np.testing.assert_allclose(answer(case.model, rows[:count]), together[:count], atol=1e-5)
+        np.testing.assert_allclose(answer(generator, rows[:count]), together[:count], atol=1e-5)
 
 
 def test_evaluation_passes_on_like_data_and_fails_on_wilder(case):
@@ -155,7 +206,7 @@ def test_wild_values_get_finite_answers(reader):
         (lambda frame: "table.csv", "should be a table"),
     ],
 )
-@pytest.mark.parametrize("method", METHODS, ids=lambda method: f"{method.task}-{method.name}")
+@pytest.mark.parametrize("method", parameters(COVERED_METHODS))
 def test_bad_training_data_is_refused(method, damage, message):
     with pytest.raises(tailrace.InputError, match=message):
         train(method, damage(table()))

@@ -10,16 +10,18 @@ import pytest
 
 import tailrace
 from tailrace.bundle.runtime import check_device, usable_gpu
+from tailrace.tasks.table import find_method
 from testbed.cuda_kernels import nodes_without_kernel
 from testbed.servers import free_ports, run_cli
+from testbed.tiny import COVERED_METHODS, name_of, trained_case
 
 # Chromium ships a Vulkan driver that computes on the CPU. WebGPU's real kernels run on it.
-SOFTWARE_DRIVER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
-needs_software_driver = pytest.mark.skipif(not SOFTWARE_DRIVER.exists(), reason="needs Chromium")
+SOFTWARE_DRIVER = "/usr/lib/chromium/vk_swiftshader_icd.json"
+needs_software_driver = pytest.mark.needs("libvulkan.so.1", SOFTWARE_DRIVER)
 
 
 def on_software_gpu(*arguments):
-    driver = {"VK_ICD_FILENAMES": str(SOFTWARE_DRIVER), "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}
+    driver = {"VK_ICD_FILENAMES": SOFTWARE_DRIVER, "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}
     done = subprocess.run(
         [sys.executable, *arguments],
         env=os.environ | driver,
@@ -44,25 +46,25 @@ def test_a_gpu_that_is_not_there_stops_the_start(device, tmp_path):
 
 
 @needs_software_driver
-def test_every_operator_in_use_agrees_with_the_cpu_on_webgpu(conformance_models, tmp_path):
+def test_every_operator_in_use_agrees_with_the_cpu_on_webgpu(tmp_path):
     """A graph takes seconds to compile, so a few that hold all operators stand for the rest."""
+    models = {name_of(method): trained_case(method).model for method in COVERED_METHODS}
     untried = {
         name: {node.op_type for node in onnx.load_from_string(model.graph).graph.node}
-        for name, model in conformance_models.items()
+        for name, model in models.items()
     }
     while any(untried.values()):
         richest = max(untried, key=lambda name: len(untried[name]))
-        conformance_models[richest].save(tmp_path / richest)
+        models[richest].save(tmp_path / richest)
         untried = {name: operators - untried[richest] for name, operators in untried.items()}
-    checking = ["-m", "benchmarks.gpu", "--device", "webgpu", "--rows", "64", "--models"]
-    shown = on_software_gpu(*checking, *tmp_path.iterdir())
+    shown = on_software_gpu("-m", "testbed.parity", "webgpu", *tmp_path.iterdir())
     assert shown.count("differs from the CPU by") == len([*tmp_path.iterdir()]) > 1
 
 
 @needs_software_driver
-def test_auto_uses_a_gpu_only_where_it_is_faster_and_right(conformance_models, tmp_path):
+def test_auto_uses_a_gpu_only_where_it_is_faster_and_right(tmp_path):
     """The software GPU really loses. A clock by which it wins from 128 rows tests the rest."""
-    model = conformance_models["quantile-eqrn"]
+    model = trained_case(find_method("quantile", "eqrn")).model
     model.save(tmp_path)
     in_short_pieces = model.manifest.model_copy(update={"rows_per_run": 128})
     (tmp_path / "manifest.json").write_bytes(in_short_pieces.to_json())

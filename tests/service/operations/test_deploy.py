@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 from functools import reduce
 from pathlib import Path
@@ -22,11 +21,7 @@ DURABLE = "--appendonly yes --appendfsync always --maxmemory-policy noeviction -
 PANELS = json.loads((DEPLOY / "monitoring/dashboard.json").read_text())["panels"]
 
 
-def needs(program):
-    return pytest.mark.skipif(not shutil.which(program), reason=f"needs {program}")
-
-
-@needs("docker-compose")
+@pytest.mark.needs("docker-compose")
 def test_compose():
     def config(secrets):
         files = "-f", "docker-compose.yml", "-f", "deploy/monitoring/compose.yml"
@@ -51,7 +46,7 @@ def test_compose():
             assert service["environment"]["TAILRACE_REDIS_URL"] == "redis://:s@redis:6379/0"
 
 
-@needs("kubectl")
+@pytest.mark.needs("kubectl")
 @pytest.mark.parametrize("overlay", ["base", "gpu"])
 def test_kubernetes(overlay, server):
     built = subprocess.check_output(["kubectl", "kustomize", DEPLOY / "kubernetes" / overlay])
@@ -72,7 +67,7 @@ def test_kubernetes(overlay, server):
         server.get(container[probe]["httpGet"]["path"])
 
 
-@needs("promtool")
+@pytest.mark.needs("promtool")
 def test_rules_and_panels_parse_and_name_metrics_that_exist(server, tmp_path):
     queries = [target["expr"] for p in PANELS for target in p["targets"] if "expr" in target]
     rules = [{"record": f"panel{at}", "expr": query} for at, query in enumerate(queries)]

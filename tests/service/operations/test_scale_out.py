@@ -1,7 +1,5 @@
 """Three replicas and two workers on one Redis and one S3 store, in health and under kills."""
 
-import shutil
-
 import numpy as np
 import pytest
 
@@ -10,7 +8,7 @@ from testbed.chaos import Chaos, amiss
 from testbed.fleet import Fleet, seaweedfs
 from testbed.servers import publish
 
-pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS")
+pytestmark = pytest.mark.needs("weed")
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
 """`tailrace watch`, on a pipe, a file and a real Prometheus."""
 
 import json
-import shutil
 import subprocess
 import time
 from contextlib import contextmanager, suppress
@@ -88,7 +87,7 @@ def prometheus(folder, tailrace_port, now):
             process.kill()
 
 
-@pytest.mark.skipif(not shutil.which("prometheus"), reason="needs Prometheus")
+@pytest.mark.needs("prometheus", "promtool")
 def test_a_prometheus_query_ends_in_an_alert_with_its_source_labels(tmp_path):
     now = int(time.time()) // 60 * 60
     with (
