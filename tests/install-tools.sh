@@ -64,7 +64,7 @@ conda=$(command -v micromamba || command -v mamba || command -v conda || true)
 if [ -n "$conda" ] && list=$(packages 3) && [ -n "$list" ]; then
     echo "Installing from conda-forge into .tools: $list"
     [ -d .tools/conda-meta ] && verb=install || verb=create
-    "$conda" $verb -y -q -p "$PWD/.tools" --override-channels -c conda-forge $list >/dev/null || true
+    "$conda" $verb -y -p "$PWD/.tools" --override-channels -c conda-forge $list >/dev/null || true
 fi
 if command -v brew >/dev/null && list=$(packages 4) && [ -n "$list" ]; then
     echo "Installing with Homebrew: $list"
