@@ -1,4 +1,4 @@
-"""Extremal dependence on known truths and on the Danube, and its speed."""
+"""Extremal dependence: accuracy on simulated data and on the Danube, and speed."""
 
 import argparse
 import time
@@ -90,7 +90,7 @@ def graphs(asked: argparse.Namespace) -> None:
 
 
 def angles(asked: argparse.Namespace) -> None:
-    """Three heavy-tailed factors set the extremes; a light-tailed fourth sets the bulk."""
+    """Recovery of three heavy-tailed factors, where a light-tailed fourth dominates the bulk."""
     runs = []
     for seed in range(asked.seeds):
         random = np.random.default_rng(seed)
@@ -178,7 +178,7 @@ def speed(asked: argparse.Namespace) -> None:
     rows = simulate_max_stable(random_graph(100, 2, random)[1], 10_000, random)
     logs, level = ranks.log_pareto(rows.T), -np.log(ranks.graph_rate(len(rows)))
     penalties = np.geomspace(0.45, 0.04, 7)
-    eglearn(logs[:, :3], level, penalties)  # Compiles, the first time after an install.
+    eglearn(logs[:, :3], level, penalties)  # Keeps compilation out of the timings.
 
     def chi_by_pandas():
         beyond = (wide.rank(pct=True) > 0.989).to_numpy(np.float32)

@@ -1,4 +1,4 @@
-"""Eta-learning against known truth, always on inputs that training never saw.
+"""Eta-learning against a known truth, always on held-out inputs.
 
     python -m benchmarks.eta toys [--seeds 20]
     python -m benchmarks.eta downscaling --data FOLDER [--seeds 1]
@@ -68,7 +68,7 @@ def toys(seeds: int) -> None:
 
 
 def out_of_fold(fine: xr.DataArray, coarse: xr.DataArray, seed: int, heavier: float, **options):
-    """Each unlabelled winter from maps that saw neither its inputs nor its maxima."""
+    """Predict each unlabelled winter with models that saw neither its inputs nor its maxima."""
     winter = ((fine.time.dt.year + (fine.time.dt.month == 12)) % FOLDS).to_numpy()
     winter = np.where(np.arange(len(winter)) < LABELLED_DAYS, -1, winter)
     maxima = fine.max(("lat", "lon")).to_numpy()

@@ -1,11 +1,11 @@
-"""The generators of fields: their dependence, their storms and their speed.
+"""Generators of spatial fields: accuracy of their dependence and storm sizes, and speed.
 
     python -m benchmarks.fields recovery
     python -m benchmarks.fields maxima --data FOLDER [--seeds 1]
     python -m benchmarks.fields swiss --data FOLDER
     python -m benchmarks.fields storms --data FOLDER
 
-They read `fields/` in the data folder. Times are CPU seconds.
+The studies read `fields/` in the data folder. Times are CPU seconds.
 """
 
 import argparse
@@ -44,7 +44,7 @@ def recovery(seeds: int) -> None:
 
 
 def chis(maxima: np.ndarray, pairs: np.ndarray) -> dict[str, np.ndarray]:
-    """By the madogram, which assumes max-stability, and by counting joint exceedances."""
+    """Pairwise chi by the madogram, which assumes max-stability, and from joint exceedances."""
     found, shares = {"madogram": chi_of_maxima(maxima, pairs)}, rank_shares(maxima)
     for level in (0.9, 0.95):
         beyond = (shares > level).astype(np.float32)

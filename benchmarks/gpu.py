@@ -18,7 +18,7 @@ from tailrace.tasks.table import METHODS
 from testbed import tiny
 from testbed.parity import check_all, runtime_on, saved_models
 
-# `auto` trains on CUDA without insisting that the graph be served there too.
+# Unlike `cuda`, `auto` trains on CUDA without requiring that ONNX Runtime can use it too.
 TRAINERS = {"cpu": "cpu"} | ({"cuda": "auto"} if torch.cuda.is_available() else {})
 SIZES = (1, 1024, 16_384)
 

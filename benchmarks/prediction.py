@@ -1,4 +1,4 @@
-"""The predict methods and the drivers of extremes on known truths, beside naive baselines."""
+"""The predict methods and the drivers of extremes on simulated data, beside naive baselines."""
 
 import argparse
 import time
@@ -61,7 +61,7 @@ def engression(seed: int, methods: list[str]) -> Figures:
 
 
 def angular(seed: int, methods: list[str]) -> Figures:
-    """On rows whose radius is beyond 100, which 1 training row in 10,000 passes."""
+    """Errors on rows whose radius exceeds 100, as that of 1 training row in 10,000 does."""
     random = np.random.default_rng(seed)
     (x, y), (far, truth) = (truths.turning_classes(10_000, random, edge) for edge in (1, 100))
     found = {method: ours(method, x, y, seed).predict(far) for method in ["angular", *methods]}
@@ -123,7 +123,7 @@ def reduce(seed: int, methods: list[str]) -> Figures:
 
 
 def speed(seed: int, methods: list[str]) -> Figures:
-    """On 10,000 rows of 10 columns, export included."""
+    """CPU time on 10,000 rows of 10 columns. Training includes the export."""
     random, figures = np.random.default_rng(seed), {}
     x = random.standard_t(4, (10_000, 10))
     frame = table(x, x[:, 0] ** 2 + x[:, 1] + random.standard_normal(len(x)))
@@ -157,7 +157,9 @@ def main() -> None:
     asked = parser.parse_args()
     for name in asked.studies:
         with threadpool_limits(1):
-            runs = [STUDIES[name](seed, ["auto"] * asked.auto) for seed in range(asked.seeds)]
+            runs = [
+                STUDIES[name](seed, ["auto"] if asked.auto else []) for seed in range(asked.seeds)
+            ]
         both = pd.concat([pd.DataFrame(run).T for run in runs]).groupby(level=0, sort=False)
         summary = pd.concat({"median": both.median(), "largest": both.max()}, axis=1)
         print(f"\n{name}\n{summary.to_string(float_format='{:.3g}'.format)}", flush=True)

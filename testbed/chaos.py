@@ -33,13 +33,13 @@ class Chaos:
         self.ended = threading.Event()
 
     def run(self, seconds, kills, most_jobs):
-        """Counts of what was done, and under `lost`, `doubled` and `wrong` of what went amiss."""
+        """Count the work done. Counts of faults start with `lost`, `doubled` or `wrong`."""
         loads = [(self._write, at) for at in range(_WRITERS)]
         loads += [(self._score,), (self._fit,), (self._promote,), (self._train, most_jobs)]
         with ThreadPoolExecutor(len(loads)) as pool:
             running = [pool.submit(*load) for load in loads]
             for load in running:
-                # Before its time, a load ends only by a fault.
+                # A load that ends early has failed, which stops the run.
                 load.add_done_callback(lambda _: self.ended.set())
             try:
                 counts = self._kill(seconds, kills)
@@ -61,7 +61,7 @@ class Chaos:
             )
             victims = [chance.choice(kinds[kind])]
             if kind == "Redis" and chance.random() < 0.5:
-                # It comes back first, and so starts without its store.
+                # The replica restarts first, and so has to start while Redis is down.
                 victims.insert(0, chance.choice(fleet.replicas))
                 counts["kills of a replica"] += 1
             for victim in victims:
@@ -72,14 +72,14 @@ class Chaos:
         time.sleep(max(0, started + seconds - time.monotonic()))
         return counts
 
-    def _turns(self):
+    def _rounds(self):
         for at in itertools.count():
             yield at
             if self.ended.wait(self.pause):
                 return
 
     def _send(self, method, path, **request):
-        """From any replica, or None where a client is told to try again."""
+        """The answer of a random replica, or None where a client would have to retry."""
         with suppress(httpx.TransportError):
             replica = random.choice(self.fleet.replicas)
             response = replica.http.request(method, path, **request)
@@ -88,21 +88,21 @@ class Chaos:
                 return response.json()
         return None
 
-    def _insist(self, method, path, **request):
+    def _retry(self, method, path, **request):
         return until(lambda: self._send(method, path, **request), 120)
 
     def _write(self, number):
         path, local = f"/v1/streams/chaos-{number}", tailrace.Stream()
         values, counts = np.random.default_rng([self.seed, number]), Counter()
-        self._insist("PUT", path)
-        for at in self._turns():
+        self._retry("PUT", path)
+        for at in self._rounds():
             batch = values.gumbel(size=_BATCH)
             request = {"json": {"values": batch.tolist()}, "headers": {"Idempotency-Key": str(at)}}
-            answer = self._insist("POST", f"{path}/observations", **request)
+            answer = self._retry("POST", f"{path}/observations", **request)
             found, expected = np.array(answer["p_value"], float), local.observe(batch).p_value
             counts["wrong answers"] += not np.array_equal(found, expected, equal_nan=True)
             counts["observations"] += _BATCH
-        excess = self._insist("GET", path)["count"] - counts["observations"]
+        excess = self._retry("GET", path)["count"] - counts["observations"]
         counts.update(
             {"lost observations": max(0, -excess), "doubled observations": max(0, excess)}
         )
@@ -110,7 +110,7 @@ class Chaos:
 
     def _score(self):
         counts = Counter()
-        for at in self._turns():
+        for at in self._rounds():
             rows = slice(at % len(self.rows), None)
             body = {"rows": self.rows[rows].tolist()}
             if answer := self._send("POST", "/v1/models/chaos/score", json=body):
@@ -121,7 +121,7 @@ class Chaos:
 
     def _fit(self):
         counts = Counter()
-        for at in self._turns():
+        for at in self._rounds():
             maxima = np.random.default_rng([self.seed, at // 3]).gumbel(100, 20, 50)
             body = {"values": maxima.tolist(), "distribution": "gev", "periods": [100]}
             if answer := self._send("POST", "/v1/return-levels", json=body):
@@ -133,7 +133,7 @@ class Chaos:
 
     def _promote(self):
         counts = Counter()
-        for _, version in zip(self._turns(), itertools.cycle(self.expected)):
+        for _, version in zip(self._rounds(), itertools.cycle(self.expected)):
             done = self._send("PUT", "/v1/models/chaos/live", json={"version": version})
             counts["promotions"] += bool(done)
             self.ended.wait(1)
@@ -141,13 +141,11 @@ class Chaos:
 
     def _train(self, most):
         def still_open():
-            waiting[:] = [
-                at for at in waiting if not self._insist("GET", f"/v1/jobs/{at}")["ended"]
-            ]
+            waiting[:] = [at for at in waiting if not self._retry("GET", f"/v1/jobs/{at}")["ended"]]
             return len(waiting)
 
         accepted, waiting, counts = {}, [], Counter()
-        for at in self._turns():
+        for at in self._rounds():
             if len(accepted) < most and still_open() < _OPEN_JOBS:
                 # A new name each time: a request whose answer was lost may have made a job too.
                 body = {"dataset": "chaos", "task": "anomaly", "method": "knn", "name": f"job-{at}"}
@@ -157,14 +155,15 @@ class Chaos:
             self.ended.wait(0.5)
         until(lambda: not still_open(), 300, 0.5)
         for job_id, name in accepted.items():
-            job = self._insist("GET", f"/v1/jobs/{job_id}")
+            job = self._retry("GET", f"/v1/jobs/{job_id}")
             history = self.fleet.state.registry.find(name)
             counts.update({"jobs": 1, "attempts": job["attempts"]})
             counts["lost jobs"] += job["status"] != "succeeded" or history is None
-            counts.update([f"jobs failed: {job['error']}"] * bool(job["error"]))
+            if job["error"]:
+                counts[f"jobs failed: {job['error']}"] += 1
             counts["doubled jobs"] += history is not None and history.last_version > 1
         return counts
 
 
-def amiss(counts):
+def faults(counts):
     return {name: n for name, n in counts.items() if name.startswith(("lost", "doubled", "wrong"))}

@@ -47,7 +47,7 @@ class Fleet(ExitStack):
 
 @contextmanager
 def seaweedfs(folder, set_variable):
-    """Yields a files_url. The variables that lead to it are set through `set_variable`."""
+    """Yields a files_url. The AWS environment variables for it are set with `set_variable`."""
     import s3fs
 
     keys = {"accessKey": "tests", "secretKey": "only-for-tests"}

@@ -33,7 +33,7 @@ _MODELS = ["air-anomalies", "mixed", "sides", "waves", "air-scenarios", "heights
 
 
 def prepare(server, tables):
-    """Things for requests to name, beside the stock of models."""
+    """Create what requests can refer to, besides the published models."""
     server.call("PUT", "/v1/datasets/air", content=tables["air"].to_csv(index=False))
     server.call("PUT", "/v1/streams/s")
     values = np.random.default_rng(0).gumbel(size=3000)
@@ -41,7 +41,7 @@ def prepare(server, tables):
 
 
 def _names_for(route, deleting):
-    """What exists, so that most requests get past the look-up. None of it is ever changed."""
+    """Names that exist, so that most requests get past the look-up. No request modifies them."""
     route = route.lower()
     if deleting or route.startswith(("put /v1/datasets", "putdataset")):
         return ["scratch"]
@@ -173,7 +173,7 @@ def _field_values(field, depth):
 
 
 def fuzz_grpc(server, examples, number):
-    """Messages drawn from our descriptors, and bytes that are none."""
+    """Messages drawn from our descriptors, and bytes that are no valid message."""
     counts, chance = Counter(), random.Random(number)
     faults = grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN, grpc.StatusCode.UNAVAILABLE
 
@@ -220,7 +220,7 @@ def _sound_files():
 
 
 def fuzz_readers(examples, number):
-    """Sound files of each format with pieces cut out, overwritten or put in."""
+    """Read valid files of each format after deleting, overwriting or inserting bytes."""
     counts, files = Counter(), _sound_files()
     pieces = st.binary(max_size=8) | st.text('",;\t\n\r-.:e019{}[]', max_size=8).map(str.encode)
     edits = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 20), pieces), min_size=1, max_size=5)

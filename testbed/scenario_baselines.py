@@ -1,4 +1,4 @@
-"""Ordinary generators, on standardised rows with no margins, for the scenario benchmarks."""
+"""Baseline generators that model no margins, and `comet`'s density to compare with theirs."""
 
 from collections.abc import Callable
 from typing import Any
@@ -41,7 +41,7 @@ class Plain:
 
 
 def real_nvp(table: Copula, run: Run) -> CopulaGenerator:
-    """`comet`'s couplings, start and training, without its margins and its noise."""
+    """RealNVP with `comet`'s layers, initialisation and training, but not its margins or noise."""
 
     def loss(flow: Flow, batch: Tensor) -> Tensor:
         return -flow.log_density(table.logits[batch]).mean()
@@ -60,7 +60,7 @@ def vae(
 
 
 class LikelihoodLoss(TailLoss):
-    """The tail loss as often printed: the GPD's negative log-likelihood of generated excesses."""
+    """The tail loss of many papers: the GPD's negative log-likelihood of generated excesses."""
 
     def __call__(self, generated: Tensor) -> Tensor:
         excesses = views(generated)[:, self.kept] - self.threshold
@@ -70,7 +70,7 @@ class LikelihoodLoss(TailLoss):
 
 
 def comet_log_density(model: Any, rows: np.ndarray) -> np.ndarray:
-    """Of any rows, through the inverse of the margins' tables. The graph only runs forwards."""
+    """The log density of any rows, by inverting the margins' tables, which the graph cannot do."""
     graph = model.runtime._module
     margins, standard = graph.margins, model.encoder.standardise(rows).astype(np.float64)
     generated, log_slopes = np.empty(rows.shape), np.empty(rows.shape)
@@ -78,7 +78,7 @@ def comet_log_density(model: Any, rows: np.ndarray) -> np.ndarray:
         values, rises = (part[:, at].double().numpy() for part in (margins.values, margins.rises))
         knot = (values.searchsorted(standard[:, at]) - 1).clip(0, len(values) - 2)
         rise = np.maximum(rises[knot], 1e-12)
-        # A row beyond the table's end lies far out on its last stretch, and scores accordingly.
+        # Beyond the table's end, its last segment is extrapolated.
         place = (knot + (standard[:, at] - values[knot]) / rise).clip(-len(values), 2 * len(values))
         generated[:, at] = (place - float(margins.shift[at])) / float(margins.stretch[at])
         log_slopes[:, at] = np.log(rise * float(margins.stretch[at]) * column.scale)

@@ -38,7 +38,7 @@ def until(condition, seconds=60, pause=0.02):
     """The first true value of `condition()`. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
+        assert time.monotonic() < deadline, "timed out waiting for a condition"
         time.sleep(pause)
     return value
 
@@ -50,7 +50,7 @@ def has_ended(process):
 
 
 def environment(**extra):
-    """This process's, without the settings of whoever runs the tests."""
+    """This process's environment, without the TAILRACE_ settings of whoever runs the tests."""
     return {
         name: text for name, text in os.environ.items() if not name.startswith("TAILRACE_")
     } | extra
@@ -64,10 +64,10 @@ def run_cli(*arguments, stdin=None, **env):
 
 
 class Redis:
-    """Set for durability as docker-compose.yml sets it."""
+    """A redis-server process, with the durability settings of docker-compose.yml."""
 
     def __init__(self, folder, url="redis://127.0.0.1:{port}/0", **options):
-        """`{port}` may stand in the URL and in the options."""
+        """`{port}` in the URL and in the options is replaced by a free port."""
         self.folder, (self.port,), self.options = folder, free_ports(1), options
         self.url = url.format(port=self.port)
         self.client = redis.Redis.from_url(self.url)
@@ -103,7 +103,7 @@ class Server:
     """`tailrace serve`, with clients for both of its ports."""
 
     def __init__(self, home, *options, redis_url=None, authority=None, **env):
-        """`authority` is the file of the certificate that vouches for a server with TLS."""
+        """`authority` is the CA certificate file, for a server with TLS."""
         self.authority = authority
         self.home, self.redis_url, self.options = home, redis_url, options
         self.port, self.grpc_port = free_ports(2)
@@ -168,12 +168,12 @@ class Server:
         )
 
     def metric(self, sample):
-        """The sum of the samples whose line starts so."""
+        """The sum of the Prometheus samples whose line starts with `sample`."""
         lines = self.http.get("/metrics").text.splitlines()
         return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(sample))
 
     def logs(self):
-        """The lines that are whole by now."""
+        """The log's complete lines so far, parsed."""
         return [json.loads(line) for line in self.log_file.read_text().split("\n")[:-1]]
 
     def errors(self):

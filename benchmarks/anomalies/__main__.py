@@ -1,4 +1,4 @@
-"""Anomaly models: how well they rank, whether they keep their false-alarm rate, and what they cost.
+"""Anomaly models: ranking quality, realised false-alarm rates, speed and size.
 
 python -m benchmarks.anomalies ranking --data DATA [--contamination 0.02] [--seeds 3]
 python -m benchmarks.anomalies other [--seeds 3]
@@ -26,7 +26,13 @@ import numpy as np
 import pandas as pd
 
 import tailrace
-from benchmarks.anomalies.datasets import CONTAMINANTS, LAWS, adbench, other_sets, real_clean_sets
+from benchmarks.anomalies.datasets import (
+    CONTAMINANTS,
+    DISTRIBUTIONS,
+    adbench,
+    other_sets,
+    real_clean_sets,
+)
 from tailrace.tasks.anomaly.validation import ranking
 from tailrace.tasks.train import draft
 
@@ -65,7 +71,7 @@ def rankings(sets: dict[str, tuple[np.ndarray, np.ndarray]], arguments: Any) -> 
             used = min(MOST_TRAINING_ROWS, int(0.6 * len(ordinary)))
             hidden = min(round(arguments.contamination * used), len(odd) // 2)
             training = random.permutation(np.vstack([ordinary[:used], odd[:hidden]]))
-            # Both kinds are thinned alike, which leaves the average precision as it was.
+            # Both classes are subsampled at one rate, which preserves the average precision.
             kept = min(1, max(MOST_TEST_ROWS / (len(ordinary) - used), 200 / (len(odd) - hidden)))
             parts = [part[: round(kept * len(part))] for part in (ordinary[used:], odd[hidden:])]
             for method in arguments.methods or ["auto", *PEERS]:
@@ -75,13 +81,13 @@ def rankings(sets: dict[str, tuple[np.ndarray, np.ndarray]], arguments: Any) -> 
 
 
 def rates(arguments: Any) -> Results:
-    """Realised over stated false-alarm rate, on new rows of the same kind."""
+    """The realised false-alarm rate divided by the stated one, on new ordinary rows."""
     real = real_clean_sets(arguments.data) if arguments.data else {}
-    for name in arguments.sets or [*LAWS, *real]:
+    for name in arguments.sets or [*DISTRIBUTIONS, *real]:
         for seed in range(arguments.seeds or 30):
             random = np.random.default_rng(seed)
-            if name in LAWS:
-                rows = LAWS[name](CALIBRATION_ROWS + 100_000, random)
+            if name in DISTRIBUTIONS:
+                rows = DISTRIBUTIONS[name](CALIBRATION_ROWS + 100_000, random)
             else:
                 rows = random.permutation(real[name])[: CALIBRATION_ROWS + 30_000]
             for method in arguments.methods or ["auto"]:
@@ -92,13 +98,13 @@ def rates(arguments: Any) -> Results:
 
 
 def contamination(arguments: Any) -> Results:
-    """With 2% of unlabelled anomalies in training: how many new ones are caught at 0.001."""
-    for law in LAWS:
+    """The share of new anomalies caught at 0.001, after training with 2% of unlabelled ones."""
+    for law in DISTRIBUTIONS:
         for kind, contaminant in CONTAMINANTS.items():
             for seed in range(arguments.seeds or 3):
                 random = np.random.default_rng(seed)
-                rows = LAWS[law](25_000, random)
-                odd = contaminant(LAWS[law](600, random), random) * rows.std(axis=0)
+                rows = DISTRIBUTIONS[law](25_000, random)
+                odd = contaminant(DISTRIBUTIONS[law](600, random), random) * rows.std(axis=0)
                 dirty = random.permutation(np.vstack([rows[:4900], odd[:100]]))
                 cases = {
                     "clean": (rows[:5000], True),
@@ -116,7 +122,7 @@ def contamination(arguments: Any) -> Results:
 
 
 def speed(arguments: Any) -> Results:
-    """After training on 10,000 normal rows. The methods take turns, and the best time counts."""
+    """Scoring time after training on 10,000 normal rows: the best of several interleaved runs."""
     for columns in (3, 10, 64):
         rows = np.random.default_rng(0).normal(size=(20_000, columns))
         training, new = np.split(rows, 2)
@@ -141,7 +147,7 @@ def speed(arguments: Any) -> Results:
 
 
 def size(arguments: Any) -> Results:
-    """Training with the export, on 10 columns of Student-3 values."""
+    """The cost of training and export as tables grow, on 10 columns of Student-3 values."""
     for count in (10_000, 100_000, 1_000_000):
         rows = np.random.default_rng(0).standard_t(3, (count, 10))
         for method in arguments.methods or ["auto"]:
@@ -176,7 +182,9 @@ def main() -> None:
     parser.add_argument("study", choices=list(STUDIES))
     parser.add_argument("--data", type=Path)
     parser.add_argument("--methods", nargs="+")
-    parser.add_argument("--sets", nargs="+", help="for rates: only these laws or data sets")
+    parser.add_argument(
+        "--sets", nargs="+", help="for rates: only these distributions or data sets"
+    )
     parser.add_argument("--seeds", type=int)
     parser.add_argument("--contamination", type=float, default=0.0)
     arguments = parser.parse_args()

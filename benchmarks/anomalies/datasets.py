@@ -1,4 +1,4 @@
-"""The data of `benchmarks.anomalies`."""
+"""Simulated and real data sets for the anomaly benchmarks."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +13,7 @@ Labelled = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
 def mixed(count: int, random: np.random.Generator) -> np.ndarray:
-    """Three clusters, beside skewed, heavy-tailed, bounded, counted and binary columns."""
+    """Three clusters, beside skewed, heavy-tailed, bounded, count and binary columns."""
     cluster = random.choice(3, count, p=[0.6, 0.3, 0.1])
     return np.column_stack(
         [
@@ -27,7 +27,7 @@ def mixed(count: int, random: np.random.Generator) -> np.ndarray:
     )
 
 
-LAWS: dict[str, Callable[[int, np.random.Generator], np.ndarray]] = {
+DISTRIBUTIONS: dict[str, Callable[[int, np.random.Generator], np.ndarray]] = {
     "normal": lambda count, random: random.normal(size=(count, 8)),
     "Student-3": lambda count, random: random.standard_t(3, (count, 8)),
     "mixed": mixed,

@@ -1,4 +1,4 @@
-"""How often the default 95% interval for the 100-year level holds the truth.
+"""Coverage of the default 95% confidence interval for the 100-year level.
 
 python -m benchmarks.levels.coverage maxima [--runs 4000] [--interval auto]
 python -m benchmarks.levels.coverage daily [--runs 1000] [--years 30]
@@ -44,7 +44,7 @@ def maxima(runs: int, interval: str, rng: np.random.Generator) -> None:
 
 
 def others(runs: int, rng: np.random.Generator) -> None:
-    """The other models and intervals, each on 40 years of the law that it assumes."""
+    """Coverage of the other models and intervals, each on 40 years of its own distribution."""
     gev, logs = stats.genextreme(-0.1, 10, 2), stats.pearson3(0.2, 1, 0.25)
     logistic, pareto = stats.fisk(5, 0, 10), stats.pareto(3)
 
@@ -69,7 +69,7 @@ def others(runs: int, rng: np.random.Generator) -> None:
 
 
 class Process(NamedTuple):
-    """A daily series, and the mean number of its storms a year that pass a level."""
+    """A daily series, and the mean number of its storms a year that exceed a level."""
 
     simulate: Callable[[int, np.random.Generator], np.ndarray]
     yearly_rate: Callable[[float], float]
@@ -80,7 +80,7 @@ def _season(days: np.ndarray) -> np.ndarray:
 
 
 def gaussian_memory(memory: float, margin: object, shift: float = 0, swell: float = 0) -> Process:
-    """An AR(1) copula under any margin, with a yearly cycle in its level and its size."""
+    """An AR(1) copula under any margin, with a yearly cycle in its location and scale."""
 
     def simulate(size: int, rng: np.random.Generator) -> np.ndarray:
         noise = np.sqrt(1 - memory**2) * rng.standard_normal(size + 200)

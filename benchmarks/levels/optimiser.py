@@ -18,7 +18,7 @@ _STARTING_SHAPES = (-0.95, -0.5, -0.1, 0.3, 0.8, 1.5, 2.8)
 
 
 def deviance(theta: np.ndarray, sample: np.ndarray, is_gev: bool) -> float:
-    """Minus the log-likelihood at (location, log scale, shape); the GPD has no location."""
+    """The negative log-likelihood at (location, log scale, shape); the GPD has no location."""
     location, (log_scale, shape) = theta[0] if is_gev else 0.0, theta[-2:]
     stretch = (shape or 1e-12) * (sample - location) * math.exp(-log_scale)
     if not -1 <= shape <= 3 or stretch.min() <= -1:
@@ -51,7 +51,7 @@ def study(runs: int, is_gev: bool, rng: np.random.Generator) -> None:
         settings = {"distribution": "gev"} if is_gev else {"threshold": 0}
         natural = tailrace.fit(sample, estimator="mle", **settings)
         fit = tailrace.fit((sample + origin) * unit, estimator="mle", **settings)
-        # The reference's likelihood judges the parameters, just inside the support at shape -1.
+        # Evaluated with the reference's likelihood, just inside the support at shape -1.
         location = fit.location / unit - origin if is_gev else 0.0
         theta = np.array([location, math.log(fit.scale / unit) + 1e-9, fit.shape])
         shortfalls.append(reference(sample, is_gev) + deviance(theta, sample, is_gev))

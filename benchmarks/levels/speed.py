@@ -100,7 +100,7 @@ def write_large(path: str) -> None:
 
 
 def large() -> None:
-    tailrace.fit_gev(np.arange(40.0) ** 2).return_level(100)  # compile, as an earlier run would
+    tailrace.fit_gev(np.arange(40.0) ** 2).return_level(100)  # keeps compilation out of the timings
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder, "flow.csv"))
         # Written by another process: a child's peak memory starts at its parent's.

@@ -36,12 +36,12 @@ class Case(NamedTuple):
     frame: pd.DataFrame
     new: pd.DataFrame
     truth: np.ndarray
-    """For the last rows of `new`."""
+    """The true quantiles of the last rows of `new`."""
     options: dict[str, Any]
 
 
 class Lognormal:
-    """A truth that is neither Student's law nor a GPD, and whose skew depends on the row."""
+    """A distribution that is neither Student's t nor a GPD, and whose skew depends on the row."""
 
     def sample(self, rows: int, columns: int, random: np.random.Generator) -> tuple[Any, Any]:
         x = random.uniform(-1, 1, (rows, columns))
@@ -64,7 +64,7 @@ def simulate(name: str, seed: int) -> Case:
 
 
 def models(frame: pd.DataFrame, seed: int, **given: Any) -> Iterator[tuple[str, Any]]:
-    """`auto` and then each single method, all on one body."""
+    """`auto` and then each single method, all sharing one model of the distribution's body."""
     options = check_options("quantile", "auto", {"target": "y", "seed": seed} | given)
     run = Run(torch.device("cpu"), np.random.default_rng(seed))
     dataset = prepare(frame, options, skeleton.NEEDS, run)
@@ -117,7 +117,7 @@ def study(name: str, seed: int) -> Iterator[dict[str, Any]]:
         figures = model.manifest.validation.figures
         more |= {key: figures[key] for key in figures if key.startswith("distillation")}
         yield record(method, answer["quantiles"], seconds=seconds, **more)
-    apart = ["unconditional", *["garch-gpd", "eqrn-recurrent"] * (name == "series")]
+    apart = ["unconditional", *(["garch-gpd", "eqrn-recurrent"] if name == "series" else [])]
     for method in apart:
         model = draft(
             case.frame, task="quantile", method=method, target="y", seed=seed, **case.options

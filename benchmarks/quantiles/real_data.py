@@ -1,4 +1,4 @@
-"""Quantile models on real records, and on the EVA 2023 challenge.
+"""Quantile models on real data, and on the EVA 2023 challenge.
 
 python -m benchmarks.quantiles.real_data --data FOLDER [--only eva,danube,wages,stocks]
 """

@@ -1,8 +1,8 @@
-"""What the default quantile model costs to train and to ask.
+"""Time and memory of training and querying the default quantile model.
 
 python -m benchmarks.quantiles.speed [--sizes 10000x10,100000x50,1000000x50]
 
-Each size runs in a process of its own, so that the peak memory is its own. It includes the data.
+Each size runs in a process of its own, to isolate its peak memory, which includes the data.
 """
 
 import argparse

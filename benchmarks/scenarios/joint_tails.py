@@ -26,9 +26,9 @@ PLAIN = {"plain flow": real_nvp, "plain VAE": vae(0.0)}
 class Tails(NamedTuple):
     upper: np.ndarray
     lower: np.ndarray
-    """chi of every pair."""
+    """Upper-tail and lower-tail chi of every pair of columns."""
     level: float
-    """Of the sum."""
+    """The level that the sum of a row exceeds with probability `RARITY`."""
 
 
 def tails_of(rows: np.ndarray) -> Tails:

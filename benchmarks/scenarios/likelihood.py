@@ -25,7 +25,7 @@ TESTED_SHARE, DRAWS = 0.2, 400_000
 
 
 def untied(rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Equal values spread evenly halfway to their neighbours, since a pile has no density."""
+    """Jitter tied values up to halfway to their neighbours, since a point mass has no density."""
     spread = rows.copy()
     for at, values in enumerate(rows.T):
         distinct, which, counts = np.unique(values, return_inverse=True, return_counts=True)
@@ -53,7 +53,7 @@ def likelihoods(name: str, rows: np.ndarray, seed: int) -> dict[str, Any]:
 
 
 def tail_losses(seed: int) -> dict[str, float]:
-    """The 0.999 quantile of a VAE without margins, over the true one."""
+    """The 0.999 quantile of a VAE without margins, divided by the true one."""
     rows = with_margins(logistic(10_000, 2, np.random.default_rng(seed)))
     fits = {"none": vae(0.0), "likelihood": vae(1.0, LikelihoodLoss), "quantiles": vae(1.0)}
     true = float(with_margins(np.array(0.999)))

@@ -18,7 +18,7 @@ ROWS, VALUES_DRAWN, REPEATS = 10_000, 10_000_000, 3
 
 
 def seconds(work: Callable[[int], object]) -> float:
-    """The median over repeats, each with its own number."""
+    """The median CPU time over repeats. Each repeat is given its index."""
     times = []
     for repeat in range(REPEATS):
         start = time.process_time()

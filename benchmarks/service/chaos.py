@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import tailrace
-from testbed.chaos import Chaos, amiss
+from testbed.chaos import Chaos, faults
 from testbed.fleet import Fleet, seaweedfs
 from testbed.served_models import demo_tables
 
@@ -29,4 +29,4 @@ if __name__ == "__main__":
         counts = chaos.run(options.seconds, options.kills, options.jobs)
     for name, count in sorted(counts.items()):
         print(f"{count:10,} {name}")
-    raise SystemExit(any(amiss(counts).values()))
+    raise SystemExit(any(faults(counts).values()))

@@ -1,4 +1,4 @@
-"""Figures of the service alone: start, memory, cached levels, streams, watchers and fairness."""
+"""Costs of the service: start-up, memory, cached levels, streams, watchers and fairness."""
 
 import argparse
 import asyncio
@@ -27,8 +27,8 @@ MAXIMA = RANDOM.gumbel(100, 20, 65).round(2).tolist()
 SCORE = "/v1/models/anomaly/score", {"rows": [[22, 45, 110, 12, 40]]}
 
 
-def stock(home: Path) -> None:
-    """The demo's three models."""
+def publish_demo_models(home: Path) -> None:
+    """Train and publish the demo's three models, unless `home` has them."""
     sea, air = (data("texmex", name).drop(columns="rownames") for name in ("wavesurge", "winter"))
     state = state_at(home)
     for task, table, target in (
@@ -210,7 +210,7 @@ def run_parts(description: str, *parts: Callable[[Path], None]) -> None:
     parser.add_argument("--home", type=Path, help="keep the trained models here for the next run")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        stock(home := options.home or Path(scratch))
+        publish_demo_models(home := options.home or Path(scratch))
         for name in options.parts or named:
             named[name](home)
 

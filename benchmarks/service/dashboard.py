@@ -1,7 +1,7 @@
 """How soon the dashboard shows its first view and answers a slider, on the browser's own clock.
 
 That needs a quiet machine. For sliders it also gives the CPU time of the service and of the page's
-main thread, which take turns.
+main thread, which never work at the same time.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from tailrace_service.cli.demo_data import tables
 from testbed.browser import CHROMIUM, FLAGS, chromium
 from testbed.servers import Server, publish, state_at
 
-# Notes when the answer's words, and then its first figure, reach the page.
+# Records when the answer's text, and then its first figure, reach the page.
 _WATCH = """
 window.seen = {};
 window.drawn = new Promise((done) => new MutationObserver(() => {
@@ -34,7 +34,7 @@ window.drawn = new Promise((done) => new MutationObserver(() => {
   if (document.querySelector(".scatterlayer .trace")) done(seen.figure ??= performance.now());
 }).observe(document, { childList: true, subtree: true }));
 """
-# From the input event to the frame after the new words and the new main figure.
+# From the input event to the frame after the new text and the new main figure.
 _MOVE = """async (slider, share) => {
   const [plot, started] = [document.querySelector(".plot"), performance.now()];
   const drawn = new Promise((done) => plot.once("plotly_afterplot", done));
@@ -92,7 +92,7 @@ def plain_chromium() -> Iterator[Callable[..., Any]]:
 
 
 def visits(url: str, count: int = 1) -> list[dict[str, float]]:
-    """The first has nothing in the browser's cache."""
+    """Time page loads. The first starts with an empty browser cache."""
     with plain_chromium() as send:
         send("Page.addScriptToEvaluateOnNewDocument", source=_WATCH)
         seen = []
@@ -107,7 +107,7 @@ def visits(url: str, count: int = 1) -> list[dict[str, float]]:
 
 
 def slider(server: Server, view: str, label: str) -> list[tuple[float, float]]:
-    """Clock and CPU time for eight positions that the service has not been asked before."""
+    """Wall-clock and CPU time for eight slider positions that the service has not cached."""
     with chromium() as browser, browser.new_page() as page:
         page.goto(f"{server.url}/#/{view}")
         page.locator(".scatterlayer .trace").first.wait_for()

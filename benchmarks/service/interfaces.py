@@ -39,7 +39,7 @@ class Feature(NamedTuple):
     name: str
     sizes: tuple[int, int]
     ways: Callable[[int], list[Any]]
-    """For a size, what to call for each of `WAYS`; for the command line, its words."""
+    """For a size, what to call for each of `WAYS`; for the command line, its arguments."""
 
 
 def table(rows: int) -> pd.DataFrame:
@@ -49,14 +49,14 @@ def table(rows: int) -> pd.DataFrame:
 
 
 def cpu_seconds() -> float:
-    """Of this process and all that it started, ended or not."""
+    """CPU time of this process and all its descendants, running or ended."""
     own = psutil.Process()
     children = sum(sum(child.cpu_times()[:4]) for child in own.children(recursive=True))
     return time.process_time() + sum(own.cpu_times()[2:4]) + children
 
 
 def seconds_each(run: Callable[[], object]) -> float:
-    """After one call that is not counted, unless that took seconds."""
+    """CPU time of a call. A first call warms up, and counts only if it takes seconds."""
     started = cpu_seconds()
     run()
     if (first := cpu_seconds() - started) > 8:
@@ -78,7 +78,7 @@ class Bench:
         return path
 
     def levels(self, size: int) -> list[Any]:
-        """Each call has other values, so that no cache answers."""
+        """Return levels, with new values for each call so that none is cached."""
         frame, asked = table(size)[["y"]], {"distribution": "gev" if size < 1000 else "gpd"}
 
         def values() -> np.ndarray:
@@ -174,8 +174,8 @@ class Bench:
         ]
 
 
-def stocked(home: Path) -> dict[str, Any]:
-    """Models that `home` has from an earlier run are kept."""
+def published_models(home: Path) -> dict[str, Any]:
+    """The models by name, trained and published unless `home` has them from an earlier run."""
     state, models = state_at(home), {}
     for name in [*TRAINED, "storms"]:
         if state.registry.find(name) is None:
@@ -195,7 +195,7 @@ def main() -> None:
         home = asked.home or Path(folder, "home")
         # An installed command starts from bytecode, which a checkout may not be allowed to keep.
         cached = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(home / "bytecode")}
-        models, env = stocked(home), environment(TAILRACE_HOME=str(home), **cached)
+        models, env = published_models(home), environment(TAILRACE_HOME=str(home), **cached)
 
         def command(words: list[Any]) -> Callable[[], object]:
             line = [*TAILRACE, *map(str, words)]

@@ -1,6 +1,6 @@
 """Offer five times what a server can answer, and time the requests that it accepts.
 
-Requests leave on a schedule whatever comes back, and are timed from when they were due.
+The load is open-loop: requests are sent on a fixed schedule, and timed from when they were due.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import numpy as np
 import orjson
 import uvloop
 
-from benchmarks.service.costs import on_one_core, stock
+from benchmarks.service.costs import on_one_core, publish_demo_models
 
 _ONSET_SECONDS = 5
 _MOST_CONNECTIONS = 8000
@@ -126,7 +126,7 @@ if __name__ == "__main__":
     parser.add_argument("--home", type=Path, help="keep the trained models here for the next run")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        stock(home := options.home or Path(scratch))
+        publish_demo_models(home := options.home or Path(scratch))
         for name in WORKS:
             with on_one_core(home) as server:
                 uvloop.run(overload(server.port, name, options.seconds))

@@ -22,7 +22,7 @@ STREAMS = 2000
 
 
 def streams(_: Path) -> None:
-    """Streams with times and a week of minutes behind them get one point each in a request."""
+    """The cost of adding one point to each of many streams that have seen a week of minutes."""
 
     def spent() -> np.ndarray:
         return np.array(
@@ -63,7 +63,7 @@ def streams(_: Path) -> None:
 
 
 def keys(home: Path) -> None:
-    """The two servers take turns. The second has twenty keys, and is called with the last."""
+    """The cost of authentication: a server with no key against one with twenty, in turns."""
     others = "".join(f"{KEY[:-2]}{at:02} query\n" for at in range(19))
     (home / "keys").write_text(f"{others}{KEY} query\n")
     rows = RANDOM.random((1000, 1)).round(6).tolist()

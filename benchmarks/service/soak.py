@@ -1,4 +1,4 @@
-"""Every kind of request against one server for a long time, and its memory meanwhile."""
+"""Send every kind of request to one server for a long time, and track its memory."""
 
 import argparse
 import itertools
@@ -17,7 +17,7 @@ KEY = {"authorization": "Bearer a-key-for-this-run"}
 
 
 def one_round(server: Server, at: int, air: str, random: np.random.Generator) -> None:
-    """Data, seeds and events are new each time, so that every cache fills and turns over."""
+    """Data, seeds and events are new each time, so that every cache fills and evicts."""
     rows = random.gamma(4, 10, (int(random.integers(1, 500)), 5))
     server.post("/v1/models/air-anomalies/score", rows=rows.tolist(), explain=at % 5 == 0)
     request = pb.ScoreRequest(name="air-anomalies", packed_rows=rows.tobytes())

@@ -18,7 +18,7 @@ import psutil
 
 import tailrace
 from benchmarks.service.load import Cost, cost, medians
-from benchmarks.serving import works
+from benchmarks.serving import workloads
 from benchmarks.serving.environments import REQUIREMENTS, environment
 from tailrace.tasks.quantile.schema import QuantileQuery
 from testbed.servers import Server, free_ports, publish, state_at, until
@@ -33,7 +33,7 @@ class Running(NamedTuple):
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=works.__doc__)
+    parser = argparse.ArgumentParser(description=workloads.__doc__)
     parser.add_argument("--peers", nargs="*", choices=REQUIREMENTS, default=list(REQUIREMENTS))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=int, default=2)
@@ -45,23 +45,23 @@ def main() -> None:
         model.save(folder)
         publish(state_at(folder / "home"), "bench", model)
         servers = []
-        for name, key in (("tailrace", works.KEY), ("keyless", "")):
+        for name, key in (("tailrace", workloads.KEY), ("keyless", "")):
             ours = stack.enter_context(Server(folder / "home", "--no-worker", TAILRACE_API_KEY=key))
             servers.append(Running(name, True, ours.process, ours.port, ours.grpc_port))
         for peer in options.peers:
             # KServe batches only in a sidecar of its Kubernetes operator.
             for batched in (False,) if peer == "kserve" else (False, True):
                 servers.append(stack.enter_context(_peer(peer, batched, folder)))
-        for work in works.WORKS:
-            _compare(work, servers, model, options.rounds, options.seconds)
+        for workload in workloads.WORKLOADS:
+            _compare(workload, servers, model, options.rounds, options.seconds)
 
 
 def _train() -> Any:
     random = np.random.default_rng(0)
-    x = random.uniform(-1, 1, (5000, works.COLUMNS))
+    x = random.uniform(-1, 1, (5000, workloads.COLUMNS))
     y = (2 + np.tanh(2 * x[:, 0])) * random.standard_t(4, len(x))
     data = np.column_stack([x, y])
-    return tailrace.train(data, task="quantile", method="eqrn", target=works.COLUMNS)
+    return tailrace.train(data, task="quantile", method="eqrn", target=workloads.COLUMNS)
 
 
 @contextmanager
@@ -107,11 +107,11 @@ def _microseconds(call: Callable[[], object]) -> float:
 
 
 def _compare(
-    work: works.Work, servers: list[Running], model: Any, rounds: int, seconds: int
+    workload: workloads.Workload, servers: list[Running], model: Any, rounds: int, seconds: int
 ) -> None:
-    """Servers take turns. A peer is judged by the better of its two settings for batching."""
+    """Measure the servers in turn. Each peer is shown with batching on or off, as is cheaper."""
     costs: dict[Running, list[Cost]] = defaultdict(list)
-    rows, query = works.rows_for(work), QuantileQuery.checked(works.QUERY)
+    rows, query = workloads.rows_for(workload), QuantileQuery.checked(workloads.QUERY)
     batch, graph_times, call_times = rows.astype(np.float32), [], []
     for _ in range(rounds):
         run_graph = partial(model.runtime.run, batch)
@@ -120,11 +120,13 @@ def _compare(
             _microseconds(lambda: model.answer_table(model.encoder.table(rows), query))
         )
         for server in servers:
-            if work.form in works.FORMS[server.name]:
-                load = partial(works.run, server.name, server.port, server.grpc_port, work, seconds)
+            if workload.form in workloads.FORMS[server.name]:
+                load = partial(
+                    workloads.run, server.name, server.port, server.grpc_port, workload, seconds
+                )
                 costs[server].append(cost(server.process, load))
     graph = float(np.median(graph_times))
-    print(f"\n{work}; the graph alone takes {graph:,.0f} us", end="")
+    print(f"\n{workload}; the graph alone takes {graph:,.0f} us", end="")
     print(f", and Tailrace's whole answer in Python {np.median(call_times):,.0f} us")
     best = {
         name: min(medians(found) for server, found in costs.items() if server.name == name)
@@ -133,7 +135,7 @@ def _compare(
     ours = best["tailrace"].cpu_us
     for name, found in best.items():
         ratio = f"{found.cpu_us / ours:5.2f}x Tailrace"
-        if work.rows > 1:
+        if workload.rows > 1:
             ratio += f", {(found.cpu_us - graph) / (ours - graph):4.1f}x net of the graph"
         print(f"  {name:9}{found}   {ratio * (name != 'tailrace')}", flush=True)
 

@@ -1,4 +1,4 @@
-"""Realised over stated false-alarm rate of streams with default settings.
+"""The realised false-alarm rate of default streams, divided by the stated rate.
 
 python -m benchmarks.streams.rates [--alarms 2000] [--young]
 

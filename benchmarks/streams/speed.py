@@ -1,4 +1,4 @@
-"""Points per CPU second beside libspot, the memory of many streams, and the size of an old one.
+"""Points per CPU second beside libspot, the memory of many streams, and a long stream's size.
 
 python -m benchmarks.streams.speed
 """

@@ -51,7 +51,7 @@ def husler_reiss(rows: int, columns: int, random: np.random.Generator) -> np.nda
 
 
 def mixed(rows: int, columns: int, random: np.random.Generator) -> np.ndarray:
-    """A logistic half, and a Gaussian half that leans on it: one table, both kinds of pair."""
+    """Logistic columns and correlated Gaussian ones: pairs with and without tail dependence."""
     first = logistic(rows, (columns + 1) // 2, random)
     lean = 0.5 * ndtri(first[:, :1])
     rest = ndtr(lean + np.sqrt(0.75) * _falling_correlation(rows, columns // 2, random))

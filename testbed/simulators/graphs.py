@@ -8,7 +8,7 @@ from tailrace.dependence.husler_reiss import covariance_of, square_root, variogr
 def random_graph(
     nodes: int, links: int, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A graph in which each new node joins `links` others, the busier likelier, and its variogram.
+    """A preferential-attachment graph, where each new node joins `links` others, and its variogram.
 
     One link gives a tree. The weights are uniform on [2, 5].
     """
@@ -21,7 +21,7 @@ def random_graph(
 
 
 def pareto_rows(variogram: np.ndarray, rows: int, random: np.random.Generator) -> np.ndarray:
-    """Exact draws from the multivariate Pareto law: rows whose largest value passes 1."""
+    """Exact draws from the multivariate Pareto distribution: rows whose maximum exceeds 1."""
     root, kept = square_root(covariance_of(variogram)), np.empty((0, len(variogram)))
     while len(kept) < rows:
         normal = random.standard_normal((rows, len(root))) @ root
@@ -32,5 +32,5 @@ def pareto_rows(variogram: np.ndarray, rows: int, random: np.random.Generator) -
 
 
 def f_score(found: np.ndarray, truth: np.ndarray) -> float:
-    """The harmonic mean of the shares of found edges that are true, and of true ones found."""
+    """The harmonic mean of the precision and the recall of the edges found."""
     return float(2 * (found & truth).sum() / (found.sum() + truth.sum()))

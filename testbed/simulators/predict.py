@@ -20,7 +20,7 @@ def _mixed_angles(
 def turning_classes(
     rows: int, random: np.random.Generator, beyond: float = 1.0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Two classes whose rule turns round: far out it is `x[:, 0] > x[:, 1]`, in the bulk not.
+    """Two classes: in the tail the best rule is `x[:, 0] > x[:, 1]`, and in the bulk its opposite.
 
     Radii are Pareto with index 2, from `beyond` on.
     """
@@ -31,7 +31,7 @@ def turning_classes(
 def turning_values(
     rows: int, random: np.random.Generator, beyond: float = 1.0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The same rows, and a target that is linear in their angle with slopes that swap far out."""
+    """The same rows, and a target linear in their angle, with slopes that swap in the tail."""
     x = turning_classes(rows, random, beyond)[0]
     length = np.linalg.norm(x, axis=1)
     far, near = (x @ slopes / length for slopes in ([10, 0.1], [0.1, 10]))
@@ -51,7 +51,7 @@ class AdditiveNoise(NamedTuple):
         return x, self.curve(x) + random.normal(0, self.noise, rows)
 
     def far_points(self, rows: int) -> np.ndarray:
-        """Both sides of x, from the level that 1 of so many rows passes to one 10 times as rare."""
+        """Points in both tails of x, with exceedance probabilities from 1 / rows to 0.1 / rows."""
         upper = -self.spread * stdtrit(self.freedom, np.geomspace(1, 0.1, 25) / rows)
         return np.concatenate([-upper[::-1], upper])
 

@@ -1,4 +1,4 @@
-"""Data whose tails are known exactly, for testing methods against the truth."""
+"""Regressions, a volatile series and a copula whose tails are known exactly."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -49,7 +49,7 @@ REGRESSIONS = {
 def volatile_series(rows: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Columns x and y of Pasche and Engelke's (2024) series, and the scale of each y.
 
-    Given the past, y is that scale times the size of a standard normal value.
+    Given the past, y is that scale times the absolute value of a standard normal variable.
     """
     of_y, of_x, warm_up = np.array([0.1] * 4 + [0.2]), np.array([0.1] * 3 + [0.2, 0.3]), 200
     x, y = np.abs(random.standard_normal((2, rows + warm_up)))

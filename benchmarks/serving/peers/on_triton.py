@@ -1,4 +1,4 @@
-"""Run, this lays out a model repository and becomes Triton. Imported by Triton, it is the model."""
+"""As a script, this writes a model repository and starts Triton, which imports it as the model."""
 
 import os
 import shutil

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tailrace
-from testbed.chaos import Chaos, amiss
+from testbed.chaos import Chaos, faults
 from testbed.fleet import Fleet, seaweedfs
 from testbed.servers import publish
 
@@ -53,6 +53,6 @@ def test_kills_under_load_lose_and_double_nothing(fleet, models, tables):
     other = tailrace.train(tables["air"][::2], task="anomaly", method="knn")
     chaos = Chaos(fleet, tables["air"], [models["air-anomalies"], other], seed=0, pause=0.05)
     counts = chaos.run(seconds=10, kills=6, most_jobs=2)
-    assert amiss(counts) == dict.fromkeys(amiss(counts), 0)
-    assert len(amiss(counts)) == 5
+    assert faults(counts) == dict.fromkeys(faults(counts), 0)
+    assert len(faults(counts)) == 5
     assert min(counts[done] for done in ("observations", "scores", "jobs")) > 0

@@ -19,22 +19,23 @@ _JSON = {"Content-Type": "application/json"}
 _INFER = "/v2/models/bench/infer"
 
 
-class Work(NamedTuple):
+class Workload(NamedTuple):
     form: str
     rows: int
     connections: int
 
     def __str__(self) -> str:
-        return f"{self.form}, {self.rows:,} row{'s' * (self.rows > 1)}, {self.connections} at once"
+        rows = "1 row" if self.rows == 1 else f"{self.rows:,} rows"
+        return f"{self.form}, {rows}, {self.connections} at once"
 
 
-WORKS = [
-    Work("JSON", 1, 32),
-    Work("JSON", 1000, 4),
-    Work("binary", 1000, 4),
-    Work("gRPC", 1, 32),
-    Work("gRPC stream", 1, 32),
-    Work("gRPC", 1000, 4),
+WORKLOADS = [
+    Workload("JSON", 1, 32),
+    Workload("JSON", 1000, 4),
+    Workload("binary", 1000, 4),
+    Workload("gRPC", 1, 32),
+    Workload("gRPC stream", 1, 32),
+    Workload("gRPC", 1000, 4),
 ]
 FORMS = {
     "tailrace": {"JSON", "binary", "gRPC", "gRPC stream"},
@@ -46,30 +47,32 @@ FORMS = {
 }
 
 
-def rows_for(work: Work) -> np.ndarray:
-    return np.random.default_rng(1).uniform(-1, 1, (work.rows, COLUMNS)).round(6)
+def rows_for(workload: Workload) -> np.ndarray:
+    return np.random.default_rng(1).uniform(-1, 1, (workload.rows, COLUMNS)).round(6)
 
 
-def run(server: str, port: int, grpc_port: int, work: Work, seconds: int) -> Load:
-    """One request that must succeed, then the load."""
+def run(server: str, port: int, grpc_port: int, workload: Workload, seconds: int) -> Load:
+    """Check that one request succeeds, then apply the load."""
     key = {"authorization": f"Bearer {KEY}"} if server == "tailrace" else {}
-    server, rows = "tailrace" if server == "keyless" else server, rows_for(work)
-    if work.form.startswith("gRPC"):
-        method, message = _grpc_request(server == "tailrace", work, rows)
+    server, rows = "tailrace" if server == "keyless" else server, rows_for(workload)
+    if workload.form.startswith("gRPC"):
+        method, message = _grpc_request(server == "tailrace", workload, rows)
         with grpc.insecure_channel(f"127.0.0.1:{grpc_port}") as channel:
             assert next(channel.stream_stream(method)(iter([message]), metadata=[*key.items()]))
-        load = grpc_stream_load if work.form == "gRPC stream" else grpc_load
-        return load(grpc_port, method, message, key, work.connections, seconds)
-    path, body, headers = _http_request(server, work, rows)
+        load = grpc_stream_load if workload.form == "gRPC stream" else grpc_load
+        return load(grpc_port, method, message, key, workload.connections, seconds)
+    path, body, headers = _http_request(server, workload, rows)
     url = f"http://127.0.0.1:{port}{path}"
     response = httpx.post(url, content=body, headers=headers | key, trust_env=False)
     assert response.is_success, f"{server}: {response.text}"
-    return http_load(port, path, body, headers | key, work.connections, seconds)
+    return http_load(port, path, body, headers | key, workload.connections, seconds)
 
 
-def _http_request(server: str, work: Work, rows: np.ndarray) -> tuple[str, bytes, dict[str, str]]:
+def _http_request(
+    server: str, workload: Workload, rows: np.ndarray
+) -> tuple[str, bytes, dict[str, str]]:
     tensor = {"name": "rows", "datatype": "FP32", "shape": rows.shape}
-    if work.form == "binary":
+    if workload.form == "binary":
         raw = rows.astype("<f4").tobytes()
         asked = (
             QUERY | {"probabilities": ",".join(map(str, QUERY["probabilities"]))}
@@ -91,13 +94,13 @@ def _http_request(server: str, work: Work, rows: np.ndarray) -> tuple[str, bytes
     return _INFER, orjson.dumps({"inputs": [tensor | {"data": rows.ravel().tolist()}]}), _JSON
 
 
-def _grpc_request(ours: bool, work: Work, rows: np.ndarray) -> tuple[str, bytes]:
+def _grpc_request(ours: bool, workload: Workload, rows: np.ndarray) -> tuple[str, bytes]:
     if ours:
         given = (
             {"rows": [{"values": rows[0]}]} if len(rows) == 1 else {"packed_rows": rows.tobytes()}
         )
         request = tailrace_pb2.QuantilesRequest(name="bench", **QUERY, **given)
-        method = "/tailrace.v1.Tailrace/Quantiles" + "Stream" * (work.form == "gRPC stream")
+        method = "/tailrace.v1.Tailrace/Quantiles" + "Stream" * (workload.form == "gRPC stream")
         return method, request.SerializeToString()
     request = inference_pb2.ModelInferRequest(
         model_name="bench",
