@@ -1,4 +1,4 @@
-"""Eta-learning against known truth, always on inputs that training never saw.
+"""Eta-learning against a known truth, always on held-out inputs.
 
     python -m benchmarks.eta toys [--seeds 20]
     python -m benchmarks.eta downscaling --data FOLDER [--seeds 1]
@@ -18,6 +18,7 @@ import tailrace
 from tailrace.evaluate import fields as scores
 from tailrace.evaluate.field_simulators import TOY_PEAK, toy_inputs, toy_labelled, toy_state
 from tailrace.tasks.train import draft
+from testbed.field_scores import sharpness, tail_error
 
 PROBABILITIES = (0.99, 0.999)
 WEIGHTS = (1e-4, 1e-2, 1, 10)
@@ -67,7 +68,7 @@ def toys(seeds: int) -> None:
 
 
 def out_of_fold(fine: xr.DataArray, coarse: xr.DataArray, seed: int, heavier: float, **options):
-    """Each unlabelled winter from maps that saw neither its inputs nor its maxima."""
+    """Predict each unlabelled winter with models that saw neither its inputs nor its maxima."""
     winter = ((fine.time.dt.year + (fine.time.dt.month == 12)) % FOLDS).to_numpy()
     winter = np.where(np.arange(len(winter)) < LABELLED_DAYS, -1, winter)
     maxima = fine.max(("lat", "lon")).to_numpy()
@@ -88,10 +89,10 @@ def compared(eta: np.ndarray, plain: np.ndarray, real: np.ndarray, maxima: np.nd
     found = {}
     for name, maps in (("eta", eta), ("plain", plain), ("real", real)):
         peaks = np.nanmax(maps, axis=(1, 2))
-        sharpness = scores.sharpness(maps[np.argsort(peaks)[-len(peaks) // 20 :]])
-        found[f"sharpest {name}"] = np.nanmax(sharpness)
+        spikes = sharpness(maps[np.argsort(peaks)[-len(peaks) // 20 :]])
+        found[f"sharpest {name}"] = np.nanmax(spikes)
         if name != "real":
-            found[f"tail {name}"] = scores.tail_error(peaks, maxima)
+            found[f"tail {name}"] = tail_error(peaks, maxima)
             found[f"rmse {name}"] = scores.rmse(maps, real)
             found[f"ssim {name}"] = scores.ssim(maps, real)
     found["tail ratio"] = found["tail eta"] / found["tail plain"]

@@ -1,28 +1,38 @@
-import os
+"""The data and models that tests put on a server."""
 
 import pytest
 from hypothesis import settings
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
-pytest_plugins = ["tests.service.stock"]
-
-# Tests in these folders share what their process has trained or started. Others go file by file.
-SHARING = {"models": "models", "docs": "docs", "client": "client", "dashboard": "client"} | {
-    "test_scenarios_and_predictions": "client"
-}
-SLOW_FIRST = ["models", "service", "client", "dashboard", "docs"]
+from testbed.served_models import demo_tables, flow_history, train_served_models
+from testbed.servers import publish, state_at
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Slow folders start first, so that the processes end together."""
-    ranks = {folder: at for at, folder in enumerate(SLOW_FIRST)}
-    items.sort(key=lambda item: ranks.get(item.path.parent.name, len(ranks)))
-    for item in items:
-        names = item.path.stem, item.path.parent.name
-        group = next((SHARING[name] for name in names if name in SHARING), item.path.stem)
-        item.add_marker(pytest.mark.xdist_group(group))
+@pytest.fixture(scope="session")
+def tables():
+    return demo_tables()
+
+
+@pytest.fixture(scope="session")
+def history():
+    return flow_history()
+
+
+@pytest.fixture(scope="session")
+def models(tables, history):
+    return train_served_models(tables, history)
+
+
+@pytest.fixture(scope="session")
+def stocked(tmp_path_factory, models):
+    """A function that makes a new home folder with the models published in it."""
+
+    def make(redis_url=None):
+        home = tmp_path_factory.mktemp("home")
+        for name, model in models.items():
+            publish(state_at(home, redis_url), name, model)
+        return home
+
+    return make

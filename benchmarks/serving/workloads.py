@@ -1,0 +1,110 @@
+"""The requests of the comparison, in the form that each server takes."""
+
+from typing import Any, NamedTuple
+
+import grpc
+import httpx
+import numpy as np
+import orjson
+
+from benchmarks.service.load import Load, grpc_load, grpc_stream_load, http_load
+from tailrace_service.stubs import inference_pb2, tailrace_pb2
+
+COLUMNS = 16
+KEY = "a-key-for-this-run-only"
+# Three numbers a row, as many as the peers give.
+QUERY: dict[str, Any] = {"probabilities": [0.99, 0.999, 0.9999], "parameters": False}
+
+_JSON = {"Content-Type": "application/json"}
+_INFER = "/v2/models/bench/infer"
+
+
+class Workload(NamedTuple):
+    form: str
+    rows: int
+    connections: int
+
+    def __str__(self) -> str:
+        rows = "1 row" if self.rows == 1 else f"{self.rows:,} rows"
+        return f"{self.form}, {rows}, {self.connections} at once"
+
+
+WORKLOADS = [
+    Workload("JSON", 1, 32),
+    Workload("JSON", 1000, 4),
+    Workload("binary", 1000, 4),
+    Workload("gRPC", 1, 32),
+    Workload("gRPC stream", 1, 32),
+    Workload("gRPC", 1000, 4),
+]
+FORMS = {
+    "tailrace": {"JSON", "binary", "gRPC", "gRPC stream"},
+    "keyless": {"JSON", "binary", "gRPC", "gRPC stream"},
+    "mosec": {"JSON"},
+    "triton": {"JSON", "binary", "gRPC"},
+    "kserve": {"JSON", "binary", "gRPC"},
+    "mlserver": {"JSON", "gRPC"},
+}
+
+
+def rows_for(workload: Workload) -> np.ndarray:
+    return np.random.default_rng(1).uniform(-1, 1, (workload.rows, COLUMNS)).round(6)
+
+
+def run(server: str, port: int, grpc_port: int, workload: Workload, seconds: int) -> Load:
+    """Check that one request succeeds, then apply the load."""
+    key = {"authorization": f"Bearer {KEY}"} if server == "tailrace" else {}
+    server, rows = "tailrace" if server == "keyless" else server, rows_for(workload)
+    if workload.form.startswith("gRPC"):
+        method, message = _grpc_request(server == "tailrace", workload, rows)
+        with grpc.insecure_channel(f"127.0.0.1:{grpc_port}") as channel:
+            assert next(channel.stream_stream(method)(iter([message]), metadata=[*key.items()]))
+        load = grpc_stream_load if workload.form == "gRPC stream" else grpc_load
+        return load(grpc_port, method, message, key, workload.connections, seconds)
+    path, body, headers = _http_request(server, workload, rows)
+    url = f"http://127.0.0.1:{port}{path}"
+    response = httpx.post(url, content=body, headers=headers | key, trust_env=False)
+    assert response.is_success, f"{server}: {response.text}"
+    return http_load(port, path, body, headers | key, workload.connections, seconds)
+
+
+def _http_request(
+    server: str, workload: Workload, rows: np.ndarray
+) -> tuple[str, bytes, dict[str, str]]:
+    tensor = {"name": "rows", "datatype": "FP32", "shape": rows.shape}
+    if workload.form == "binary":
+        raw = rows.astype("<f4").tobytes()
+        asked = (
+            QUERY | {"probabilities": ",".join(map(str, QUERY["probabilities"]))}
+            if server == "tailrace"
+            else {}
+        )
+        head = orjson.dumps(
+            {
+                "inputs": [tensor | {"parameters": {"binary_data_size": len(raw)}}],
+                "parameters": asked | {"binary_data_output": True},
+            }
+        )
+        return _INFER, head + raw, {"Inference-Header-Content-Length": str(len(head))}
+    if server == "tailrace":
+        body = {"rows": rows.tolist()} | QUERY
+        return "/v1/models/bench/quantiles", orjson.dumps(body), _JSON
+    if server == "mosec":
+        return "/inference", orjson.dumps({"rows": rows.tolist()}), _JSON
+    return _INFER, orjson.dumps({"inputs": [tensor | {"data": rows.ravel().tolist()}]}), _JSON
+
+
+def _grpc_request(ours: bool, workload: Workload, rows: np.ndarray) -> tuple[str, bytes]:
+    if ours:
+        given = (
+            {"rows": [{"values": rows[0]}]} if len(rows) == 1 else {"packed_rows": rows.tobytes()}
+        )
+        request = tailrace_pb2.QuantilesRequest(name="bench", **QUERY, **given)
+        method = "/tailrace.v1.Tailrace/Quantiles" + "Stream" * (workload.form == "gRPC stream")
+        return method, request.SerializeToString()
+    request = inference_pb2.ModelInferRequest(
+        model_name="bench",
+        inputs=[{"name": "rows", "datatype": "FP32", "shape": rows.shape}],
+        raw_input_contents=[rows.astype("<f4").tobytes()],
+    )
+    return "/inference.GRPCInferenceService/ModelInfer", request.SerializeToString()

@@ -1,0 +1,139 @@
+"""OpenAPI and the .proto file are held to what the service does."""
+
+import typing
+
+import jsonschema
+import numpy as np
+import pytest
+
+from tailrace.data.options import ReadOptions
+from tailrace.dependence.answer_schema import DependenceAnswer
+from tailrace.tails import answer_schema
+from tailrace.tails.stream.settings import StreamSettings
+from tailrace.tasks.scenario import schema as scenario_query
+from tailrace_service.api import questions as operations
+from tailrace_service.api import scenarios
+from tailrace_service.inference.dependence import DependenceRequest
+from tailrace_service.inference.http import examples
+from tailrace_service.inference.levels import LevelsRequest
+from tailrace_service.inference.streams import schemas as stream_schemas
+from tailrace_service.state import observations
+from tailrace_service.state.datasets import Dataset
+from tailrace_service.state.jobs import JobRequest, JobState
+from tailrace_service.stubs import tailrace_pb2 as pb
+from testbed.servers import Server
+from tests.service.api.wire_types import mismatches
+
+MODEL_FOR = {
+    "quantiles": "waves",
+    "exceedance": "waves",
+    "scenarios": "air-scenarios",
+    "forecast": "flows",
+    "predict": "heights",
+}
+
+
+def test_every_example_works_and_every_answer_fits_its_schema(stocked, tables):
+    with Server(stocked(), "--no-worker") as server:
+        document = server.get("/openapi.json")
+        server.call("PUT", "/v1/datasets/air", content=tables["air"].to_csv(index=False))
+        job = server.post("/v1/jobs", 202, dataset="air", task="anomaly", name="queued")
+        server.call("PUT", "/v1/streams/s", json=examples.STREAM)
+        history = [12, *np.random.default_rng(0).gumbel(size=2000)]
+        server.post("/v1/streams/s/observations", values=history)
+
+        def check(instance, schema):
+            jsonschema.validate(instance, schema | {"components": document["components"]})
+
+        def filled(path):
+            name = (
+                "flows"
+                if "datasets" in path
+                else MODEL_FOR.get(path.split("/")[-1], "air-anomalies")
+            )
+            return path.format(
+                name=name, version=1, id=job["id"] if "jobs" in path else "s", index=0
+            )
+
+        order = ["put", "post", "get", "delete"]
+        described = [
+            (m, path, found[m])
+            for m in order
+            # Backwards, so that a stream's peak is deleted before the stream.
+            for path, found in sorted(document["paths"].items(), reverse=True)
+            if m in found
+        ]
+        assert len(described) > 25
+        for method, path, operation in described:
+            request = {}
+            if path.endswith("/oddest"):
+                request = {"content": tables["air"].to_csv(index=False)}
+            elif bodies := operation.get("requestBody", {}).get("content"):
+                kind, body = next(pair for pair in bodies.items() if "examples" in pair[1])
+                example = body["examples"]["example"]["value"]
+                check(example, body["schema"])
+                request = {"json" if "json" in kind else "content": example}
+            with server.http.stream(method, filled(path), **request) as response:
+                if not path.endswith("events"):
+                    response.read()
+            declared = operation["responses"].get(str(response.status_code))
+            assert declared, (method, path, response.text)
+            if path.endswith("events"):
+                assert response.headers["content-type"].split(";")[0] in declared["content"]
+            if response.headers.get("content-type") == "application/json":
+                check(response.json(), declared["content"]["application/json"]["schema"])
+        check(server.get("/v1/models/nobody", 404), {"$ref": "#/components/schemas/Problem"})
+
+
+ROWS = {"name", "rows", "packed_rows"}
+
+
+@pytest.mark.parametrize(
+    ("message", "schema", "extra"),
+    [
+        (pb.ReturnLevelsRequest, LevelsRequest, set()),
+        (pb.ReturnLevelsResponse, stream_schemas.StreamLevelsAnswer, set()),
+        (pb.Fit, answer_schema.FitSummary, set()),
+        (pb.Coefficient, answer_schema.Coefficient, set()),
+        (pb.Level, answer_schema.LevelRow, set()),
+        (pb.ReturnPeriod, answer_schema.PeriodRow, set()),
+        (pb.Risk, answer_schema.RiskRow, set()),
+        (pb.GoodnessOfFit, answer_schema.GoodnessOfFit, set()),
+        (pb.PutDatasetRequest, ReadOptions, {"name", "content"}),
+        (pb.Dataset, Dataset, set()),
+        (pb.JobRequest, JobRequest, {"targets"}),
+        (pb.Job, JobState, set()),
+        (pb.ScoreRequest, operations.ScoreOptions, ROWS),
+        (pb.ScoreResponse, operations.ScoreAnswer, {"packed"}),
+        (pb.QuantilesRequest, operations.QuantileQuery, ROWS),
+        (pb.QuantilesResponse, operations.QuantilesAnswer, {"packed"}),
+        (pb.ExceedanceRequest, operations.ExceedanceOptions, ROWS),
+        (pb.ExceedanceResponse, operations.ExceedanceAnswer, {"packed"}),
+        (pb.ScenariosRequest, scenario_query.ScenarioQuery, {"name", "packed", "netcdf"}),
+        (pb.ScenariosResponse, scenarios.ScenarioAnswer, {"packed"}),
+        (pb.Bounds, scenario_query.Bounds, set()),
+        (pb.ScenarioSummary, scenario_query.ScenarioSummary, set()),
+        (pb.Statistics, scenario_query.Statistics, set()),
+        (pb.Histogram, scenario_query.Histogram, set()),
+        (pb.PredictRequest, operations.PredictQuery, ROWS | {"netcdf"}),
+        (pb.PredictResponse, operations.PredictAnswer, {"packed", "netcdf"}),
+        (pb.DependenceRequest, DependenceRequest, set()),
+        (pb.DependenceResponse, DependenceAnswer, set()),
+        (pb.StreamSettings, StreamSettings, set()),
+        (pb.Stream, stream_schemas.StreamDescription, set()),
+        (pb.StreamLevelsRequest, stream_schemas.StreamQuery, {"id", "last_event_id"}),
+        (pb.ObserveRequest, observations.Observations, {"id", "idempotency_key"}),
+        (pb.ObserveResponse, stream_schemas.ObservedAnswer, set()),
+        (pb.Observation, observations.Observation, set()),
+        (pb.ObserveManyRequest, observations.ManyObservations, {"idempotency_key"}),
+        (pb.ObserveManyResponse, stream_schemas.ManyObservedAnswer, set()),
+        (pb.Alarm, stream_schemas.Alarm, set()),
+        (pb.Reason, operations.Reason, set()),
+        (pb.Peak, stream_schemas.Peak, set()),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_grpc_has_the_fields_of_rest(message, schema, extra):
+    fields = getattr(schema, "model_fields", None) or typing.get_type_hints(schema)
+    assert set(message.DESCRIPTOR.fields_by_name) == set(fields) | extra
+    assert mismatches(message, schema) == {}
