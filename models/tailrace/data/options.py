@@ -1,6 +1,7 @@
 """The options that settle a file which can be read in more than one way."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, TypedDict
 
 from pydantic import BeforeValidator, Field, field_validator
 
@@ -79,3 +80,19 @@ class ReadOptions(Options):
         if not all("=" in condition for condition in given):
             raise ValueError("should look like column=value")
         return given
+
+
+class ReadArguments(TypedDict, total=False):
+    """`ReadOptions` as keyword arguments."""
+
+    date_order: DateOrder | None
+    decimal: DecimalMark | None
+    delimiter: str | None
+    encoding: str | None
+    header_row: int | None
+    sheet: str | None
+    time_column: str | None
+    missing: str | float | Sequence[str | float]
+    keep_codes: bool
+    where: str | Sequence[str]
+    changes: ChangeKind | None

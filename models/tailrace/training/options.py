@@ -1,13 +1,18 @@
 """The options that tasks share, and the form of a line in the method table."""
 
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, NamedTuple, TypedDict
 
 from pydantic import Field
 
-from tailrace.schema import ColumnName, Count, Options
+from tailrace.schema import ColumnName, Count, Options, Tail
+from tailrace.typing import Json, SeriesLike
 
 Data = Annotated[Any, Field(exclude=True)]
 """An option that holds a table, fields or a fit. A job gives the name of a data set instead."""
+
+SeverityLike = str | int | Mapping[str, Json] | Mapping[int, float] | SeriesLike
+"""A statistic's name, a column, weights by column or in order, or a region of a field."""
 
 DATA_OPTIONS = ("reference", "unlabelled", "coordinates")
 
@@ -24,6 +29,21 @@ class NetworkOptions(Options):
     """Units in each hidden layer."""
     steps: Count = Field(1500, ge=1, le=100_000)
     """The most gradient steps. Training stops sooner once held-out rows stop improving."""
+
+
+class TaskArguments(TypedDict, total=False):
+    """The base of each family's keyword arguments to `train`, without `target` and `seed`."""
+
+    columns: Sequence[str | int] | None
+
+
+class TailModelArguments(TaskArguments, total=False):
+    """The arguments that all families but anomaly detection share."""
+
+    tail: Tail
+    tail_fraction: float | None
+    width: int | None
+    steps: int
 
 
 class Method(NamedTuple):

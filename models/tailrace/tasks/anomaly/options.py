@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from tailrace.schema import ColumnName, Count, Number
-from tailrace.training.options import Method, TaskOptions
+from tailrace.training.options import Method, TaskArguments, TaskOptions
 
 
 class AnomalyOptions(TaskOptions):
@@ -58,6 +58,20 @@ class EvmOptions(AnomalyOptions):
     """How many rows of other classes each row's margin is fitted to."""
     reference_rows: Count = Field(1024, ge=200, le=4096)
     """The most training rows kept in the model. Scoring time and size grow with it."""
+
+
+class AnomalyArguments(TaskArguments, total=False):
+    """The options of all anomaly methods, as keyword arguments of `train`."""
+
+    normal: str | bool | int | None
+    trim: bool
+    folds: int
+    reference_rows: int
+    neighbours: int
+    components: int | None
+    tail: Literal["upper", "lower", "both"]
+    epsilon: float
+    tail_size: int
 
 
 _SCHEMAS: dict[str, type[AnomalyOptions]] = {

@@ -1,13 +1,15 @@
 """The options of eta-learning and its line of the method table. It imports no torch."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Protocol, Self, TypedDict
 
 from pydantic import AfterValidator, Field, model_validator
 
 from tailrace.bundle.fields.severity import SeverityChoice
 from tailrace.schema import ColumnName, Count, Number, Options, Tail
-from tailrace.training.options import Data, Method, TaskOptions
+from tailrace.tasks.predict.options import PredictArguments
+from tailrace.training.options import Data, Method, SeverityLike, TaskOptions
+from tailrace.typing import SeriesLike, TableLike
 
 
 class StatedLaw(Options):
@@ -95,6 +97,34 @@ class EtaOptions(ReferenceOptions):
     """How many maps to train from different seeds. The first one gives the prediction."""
     sweep: bool = True
     """Also train under a lighter and a heavier tail than the reference's, for the card."""
+
+
+class FitLike(Protocol):
+    """The result of `tailrace.fit`. Naming its class here would load the numerical libraries."""
+
+    @property
+    def log_likelihood(self) -> object: ...
+
+
+class ReferenceArguments(TypedDict, total=False):
+    """The keyword arguments of every method that is trained towards a reference distribution."""
+
+    coordinates: TableLike | None
+    reference: SeriesLike | TableLike | FitLike | None
+    reference_column: str | int | None
+    reference_name: str | None
+    unlabelled: TableLike | None
+    weight: float
+
+
+class EtaArguments(PredictArguments, ReferenceArguments, total=False):
+    """The options of all predict methods, `eta` included, as keyword arguments of `train`."""
+
+    severity: SeverityLike
+    observations_per_year: float | None
+    absolute: bool
+    members: int
+    sweep: bool
 
 
 METHODS = (Method("predict", "eta", "tailrace.tasks.eta.train.learning:fit_tail_law", EtaOptions),)

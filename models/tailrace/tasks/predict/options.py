@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from tailrace.schema import ColumnName, Number, Tail
-from tailrace.training.options import Method, NetworkOptions, TaskOptions
+from tailrace.training.options import Method, NetworkOptions, TailModelArguments, TaskOptions
 
 
 class PredictOptions(TaskOptions, NetworkOptions):
@@ -30,6 +30,14 @@ class RareEventOptions(PredictOptions):
 class AutoPredictOptions(AngularOptions, RareEventOptions):
     level: Number | None = None
     """If given, the method is `rare-event`, and the event is a target beyond this."""
+
+
+class PredictArguments(TailModelArguments, total=False):
+    """The options of all predict methods but `eta`, as keyword arguments of `train`."""
+
+    classify: bool
+    lasso: float | None
+    level: float | None
 
 
 def _line(name: str, options: type[PredictOptions]) -> Method:

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from tailrace.schema import ColumnName, Count, Number, Tail
-from tailrace.training.options import Method, TaskOptions
+from tailrace.training.options import Method, TailModelArguments, TaskOptions
 
 
 class QuantileOptions(TaskOptions):
@@ -81,6 +81,20 @@ class GarchOptions(ForecastOptions):
 class UnconditionalOptions(QuantileOptions):
     BODIES = ("constant",)
     TREND = False
+
+
+class QuantileArguments(TailModelArguments, total=False):
+    """The options of all quantile methods, as keyword arguments of `train`."""
+
+    horizon: int | None
+    window: int | None
+    observations_per_year: float | None
+    reduce: Literal["tirex", "tirex2", "epls"] | None
+    components: int | None
+    effort: float
+    lasso: float | None
+    trees: int
+    depth: int
 
 
 def _line(name: str, fit: str, options: type[QuantileOptions] = QuantileOptions) -> Method:

@@ -5,9 +5,15 @@ from typing import Literal
 from pydantic import Field
 
 from tailrace.bundle.fields.severity import SeverityChoice
-from tailrace.dependence.settings import GraphOptions
+from tailrace.dependence.settings import GraphKind, GraphOptions
 from tailrace.schema import Count, Number, Tail
-from tailrace.training.options import Method, NetworkOptions, TaskOptions
+from tailrace.training.options import (
+    Method,
+    NetworkOptions,
+    SeverityLike,
+    TailModelArguments,
+    TaskOptions,
+)
 
 
 class SeverityOptions(TaskOptions):
@@ -57,6 +63,21 @@ class SparOptions(NetworkScenarioOptions):
 
 class HuslerReissOptions(ScenarioOptions, GraphOptions):
     pass
+
+
+class ScenarioArguments(TailModelArguments, total=False):
+    """The options of all scenario methods for tables, as keyword arguments of `train`."""
+
+    severity: SeverityLike
+    observations_per_year: float | None
+    decluster: bool | Literal["auto"]
+    effort: float
+    couplings: int
+    tail_weight: float
+    radius: Literal["gpd", "gauge"]
+    radial_fraction: float
+    graph: GraphKind
+    penalty: float | None
 
 
 def _line(name: str, fit: str, options: type[ScenarioOptions]) -> Method:

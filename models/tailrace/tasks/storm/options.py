@@ -3,8 +3,8 @@
 from pydantic import Field
 
 from tailrace.schema import Count
-from tailrace.tasks.eta.options import PlacedOptions, ReferenceOptions
-from tailrace.tasks.scenario.options import SeverityOptions
+from tailrace.tasks.eta.options import PlacedOptions, ReferenceArguments, ReferenceOptions
+from tailrace.tasks.scenario.options import ScenarioArguments, SeverityOptions
 from tailrace.training.options import Method
 
 
@@ -27,6 +27,13 @@ class EvtganOptions(FieldOptions):
 class BrownResnickOptions(FieldOptions):
     anisotropic: bool = True
     """Let dependence reach further along one axis than across it."""
+
+
+class StormArguments(ScenarioArguments, ReferenceArguments, total=False):
+    """The options of all scenario methods, for tables or fields, as keywords of `train`."""
+
+    coarse_cells: int
+    anisotropic: bool
 
 
 def _line(name: str, options: type[FieldOptions]) -> Method:
