@@ -1,19 +1,17 @@
 """Fields in, from xarray, an array or a table of stations: one checked array, rows first."""
 
 import re
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tailrace.data import names
 from tailrace.data.codes import find_codes
+from tailrace.data.containers import is_dataset, is_xarray
 from tailrace.data.notes import listed, refuse_damaged, shown
+from tailrace.data.time.times import as_times, from_years
 from tailrace.errors import InputError, Notice
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
+from tailrace.typing import pd, xr
 
 MOST_VALUES = 2**27
 
@@ -56,11 +54,11 @@ def place_columns(columns: Any) -> list[Any]:
 
 def holds_fields(data: Any) -> bool:
     """Whether `data` has places: two dimensions beside its rows, or one with coordinates."""
-    if hasattr(data, "data_vars"):
+    if is_dataset(data):
         return any(holds_fields(_placed(data)[name]) for name in data.data_vars)
     if getattr(data, "ndim", 0) >= 3:
         return True
-    if not hasattr(data, "coords") or data.ndim != 2:
+    if not is_xarray(data) or data.ndim != 2:
         return False
     rows = {row_dimension(data)}
     return any(axis_of(name) and set(data[name].dims) - rows for name in data.coords)
@@ -68,14 +66,10 @@ def holds_fields(data: Any) -> bool:
 
 def variables(data: Any, coordinates: Any = None) -> dict[str, "xr.DataArray"]:
     """The variables of `data` by name. With `coordinates`, a table's columns are stations."""
-    import xarray as xr
-
-    from tailrace.data.frames import as_frame
-
     if coordinates is not None:
         if holds_fields(data):
             raise InputError("coordinates is for a table of stations; these fields have their own")
-        return {"value": _stations(as_frame(data), coordinates)}
+        return {"value": _stations(data, coordinates)}
     if not holds_fields(data):
         raise InputError(
             "this method needs fields: a grid or stations from xarray, NetCDF or Zarr, or a table "
@@ -85,21 +79,11 @@ def variables(data: Any, coordinates: Any = None) -> dict[str, "xr.DataArray"]:
         filled = np.ma.filled(data.astype(float), np.nan) if np.ma.is_masked(data) else data
         dims = ("sample", *(f"dim_{at}" for at in range(1, data.ndim - 2)), "y", "x")
         return {"value": xr.DataArray(filled, dims=dims, name="value")}
-    if not hasattr(data, "data_vars"):
+    if not is_dataset(data):
         name = str(data.name or "value")
         return {name: data.rename(name)}
     placed = _placed(data)
     return {str(name): placed[name] for name in placed.data_vars if not names.names_bounds(name)}
-
-
-def pick_field(found: Mapping[str, "xr.DataArray"], name: str | None, option: str) -> str:
-    """The variable that is named, or else the only one with the most dimensions."""
-    if name is not None:
-        return names.find_name(name, found, "variable")
-    most = max((variable.ndim for variable in found.values()), default=0)
-    if len(widest := [key for key, variable in found.items() if variable.ndim == most]) != 1:
-        raise InputError(f"name the variable to use with `{option}`: one of {listed(found)}")
-    return widest[0]
 
 
 def row_dimension(variable: "xr.DataArray") -> Any:
@@ -154,8 +138,6 @@ def _checked_values(given: np.ndarray, label: str) -> tuple[np.ndarray, list[Not
 
 
 def _times(array: "xr.DataArray", label: str) -> np.ndarray | None:
-    from tailrace.data.time.times import as_times, from_years
-
     dim = array.dims[0]
     if dim not in array.coords:
         return None
@@ -189,12 +171,10 @@ def _placed(dataset: "xr.Dataset") -> "xr.Dataset":
     )
 
 
-def _stations(frame: "pd.DataFrame", coordinates: Any) -> "xr.DataArray":
-    import xarray as xr
-
+def _stations(table: Any, coordinates: Any) -> "xr.DataArray":
     from tailrace.data.frames import column_values, measurements, with_times
 
-    frame = with_times(frame).rename(columns=str)
+    frame = with_times(table).rename(columns=str)
     places = _places(coordinates, set(frame.columns))
     known = [name for name in frame.columns if name in places.index]
     if absent := [name for name in measurements(frame) if name not in places.index]:

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tailrace.data import names
-from tailrace.data.fields import pick_field
+from tailrace.data.containers import is_dataset, is_xarray
 from tailrace.data.notes import KEY, listed, notes_of, shown
 from tailrace.data.time.axis import TimeAxis
 from tailrace.errors import InputError
@@ -26,7 +26,7 @@ def as_frame(data: Any) -> pd.DataFrame:
         frame = data
     elif isinstance(data, pd.Series):
         frame = data.to_frame()
-    elif hasattr(data, "dims") and hasattr(data, "coords"):
+    elif is_xarray(data):
         frame = _from_xarray(data)
     elif hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
         frame = _from_arrow(data)
@@ -80,7 +80,7 @@ def refuse_interleaved(frame: pd.DataFrame) -> None:
 def describe_interleaving(frame: pd.DataFrame) -> str | None:
     if isinstance(frame.index, pd.RangeIndex) and frame.index.name is None:
         return None
-    keys = [name for name in frame.columns if names.names_quantity(name)]
+    keys: list[Any] = [name for name in frame.columns if names.names_quantity(name)]
     others = [n for n, c in frame.items() if names.names_identifier(n) or not _holds_numbers(c)]
     if others and not frame.index.is_unique and frame.index.duplicated().mean() >= 0.1:
         keys += sorted(others, key=names.names_flag)
@@ -105,7 +105,7 @@ def pick_variable(dataset: Any, name: str | None) -> Any:
         for key, field in dataset.data_vars.items()
         if name is not None or (field.dtype.kind in "iuf" and not names.names_bounds(key))
     }
-    return dataset[pick_field(found, name, "column")]
+    return dataset[names.pick_field(found, name, "column")]
 
 
 def column_values(column: pd.Series) -> np.ndarray:
@@ -148,11 +148,10 @@ def _from_arrow(data: Any) -> pd.DataFrame:
 
 
 def _from_xarray(data: Any) -> pd.DataFrame:
-    is_dataset = hasattr(data, "data_vars")
-    if is_dataset and len(data.dims) > 1:
-        data, is_dataset = pick_variable(data, None), False
-    if is_dataset:
-        return data.reset_coords(drop=True).to_dataframe()
+    if is_dataset(data):
+        if len(data.dims) <= 1:
+            return data.reset_coords(drop=True).to_dataframe()
+        data = pick_variable(data, None)
     if data.ndim not in (1, 2):
         raise InputError(f"the data has {data.ndim} dimensions, and a table has rows and columns")
     rows = next((dim for dim in data.dims if names.names_time(dim)), data.dims[0])

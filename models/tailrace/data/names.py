@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tailrace.data.notes import listed, shown
@@ -90,6 +90,16 @@ def find_name(wanted: Any, names: Iterable[Any], kind: str = "column") -> Any:
         if matches:
             raise InputError(f"{kind} {shown(wanted)} could be any of {listed(matches)}")
     raise InputError(f"there is no {kind} {shown(wanted)}; the {kind}s are {listed(names)}")
+
+
+def pick_field(found: Mapping[str, Any], name: str | None, option: str) -> str:
+    """The name of the variable that `name` means, or else of the one with the most dimensions."""
+    if name is not None:
+        return find_name(name, found, "variable")
+    most = max((variable.ndim for variable in found.values()), default=0)
+    if len(widest := [key for key, variable in found.items() if variable.ndim == most]) != 1:
+        raise InputError(f"name the variable to use with `{option}`: one of {listed(found)}")
+    return widest[0]
 
 
 def _trimmed(name: Any) -> str:

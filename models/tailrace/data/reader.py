@@ -6,8 +6,9 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Unpack
 
 import pandas as pd
 import pyarrow as pa
@@ -22,11 +23,15 @@ from tailrace.data.files.source import Source, is_zarr, local_path, open_source,
 from tailrace.data.files.winfap import as_table_text
 from tailrace.data.frames import describe_interleaving
 from tailrace.data.notes import KEY, Notes, listed
-from tailrace.data.options import ReadOptions
+from tailrace.data.options import ReadArguments, ReadOptions
 from tailrace.errors import InputError
+from tailrace.typing import with_settings, xr
+
+FileLike = str | PathLike[str] | bytes | IO[bytes]
 
 MAX_BYTES = 4 << 30
-_DAMAGE = (
+_GRID_ERRORS = (ValueError, KeyError, RuntimeError, OverflowError)
+_FILE_ERRORS = (
     OSError,
     EOFError,
     zlib.error,
@@ -38,17 +43,41 @@ _DAMAGE = (
 )
 
 
-def read(source: Any, *, max_bytes: int | None = MAX_BYTES, **options: Any) -> Any:
-    """Read a table into a DataFrame with its times as the index, or a grid into an xarray Dataset.
+@with_settings(ReadOptions)
+def read(
+    source: FileLike, *, max_bytes: int | None = MAX_BYTES, **options: Unpack[ReadArguments]
+) -> "pd.DataFrame | xr.Dataset":
+    r"""Read a table or a grid, detecting its format, layout, times and missing values.
 
-    `source` is a path, "-" for standard input, bytes or a binary file object. The format is told
-    by content: CSV and its kin, Excel, Parquet, Arrow IPC, JSON Lines, NetCDF or a Zarr folder,
-    also inside gzip, bzip2, xz or zip. `options` are those of `ReadOptions`. `max_bytes` bounds
-    the unpacked size; a grid on disk is opened lazily and has no bound.
+    Parameters
+    ----------
+    source : path, bytes or binary file
+        Delimited text, Excel, Parquet, Arrow IPC, JSON Lines, NetCDF or a Zarr folder, also inside
+        gzip, bzip2, xz or zip. "-" reads standard input.
+    max_bytes : int or None
+        The largest unpacked size to accept. A grid on disk is opened lazily and has no limit.
+
+    Returns
+    -------
+    pandas.DataFrame or xarray.Dataset
+        A table with its times as the index, or the Dataset of a NetCDF file or Zarr store. Warnings
+        about a table are kept in its `attrs`, and fits and models repeat them.
+
+    Raises
+    ------
+    InputError
+        If the file is damaged or ambiguous. The message names the option that resolves it.
+
+    Examples
+    --------
+    >>> import tailrace
+    >>> frame = tailrace.read(b"date;flow\n30.01.2024;12,5\n31.01.2024;14,0\n")
+    >>> frame["flow"].tolist(), str(frame.index[0].date())
+    ([12.5, 14.0], '2024-01-30')
     """
     settings = ReadOptions.checked(options)
     path = local_path(source)
-    with _damage_reported(), ExitStack() as stack:
+    with _reporting(_FILE_ERRORS, "file"), ExitStack() as stack:
         if path is not None and path.is_dir():
             return _open_zarr(path)
         opened = open_source(source, settings.sheet, max_bytes, False, stack)
@@ -62,17 +91,35 @@ def read(source: Any, *, max_bytes: int | None = MAX_BYTES, **options: Any) -> A
         return frame
 
 
+@with_settings(ReadOptions)
 def read_chunks(
-    source: Any, *, strays_are_gaps: bool = False, **options: Any
+    source: FileLike, *, strays_are_gaps: bool = False, **options: Unpack[ReadArguments]
 ) -> Iterator[pd.DataFrame]:
-    """`read` as frames of a few megabytes each, or from a pipe as its lines arrive.
+    r"""Read a table in chunks of a few megabytes, or from a pipe as its lines arrive.
 
-    The first frame settles the columns, their types and the order of dates. Without times, the
-    index counts rows on from one frame to the next. With `strays_are_gaps`, text among numbers is
-    a missing value with a notice, so that one bad line does not end a live feed.
+    The first chunk fixes the columns, their types and the order of day and month.
+
+    Parameters
+    ----------
+    source : path, bytes or binary file
+        As for `tailrace.read`, but not a grid.
+    strays_are_gaps : bool
+        Read text in a numeric column as a missing value, with a warning, so that one bad line does
+        not end a live feed.
+
+    Yields
+    ------
+    pandas.DataFrame
+        Indexed by its times, or else by row numbers that continue from the previous chunk.
+
+    Examples
+    --------
+    >>> from tailrace.data.reader import read_chunks
+    >>> [chunk["load"].tolist() for chunk in read_chunks(b"load\n0.5\n0.7\n")]
+    [[0.5, 0.7]]
     """
     settings = ReadOptions.checked(options)
-    with _damage_reported(), ExitStack() as stack:
+    with _reporting(_FILE_ERRORS, "file"), ExitStack() as stack:
         opened = open_source(source, settings.sheet, None, True, stack)
         if opened.format == "netcdf":
             raise InputError("the file is a NetCDF grid, where a table is needed")
@@ -86,10 +133,10 @@ def _frames(
     return changes_of(frames, options.changes) if options.changes else frames
 
 
-def _typed(tables: Iterator[RawTable], typist: ColumnTyper) -> Iterator[pd.DataFrame]:
-    count, where = 0, typist.options.where
+def _typed(tables: Iterator[RawTable], typer: ColumnTyper) -> Iterator[pd.DataFrame]:
+    count, where = 0, typer.options.where
     for raw in tables:
-        frame = typist.frame(raw)
+        frame = typer.frame(raw)
         if isinstance(frame.index, pd.RangeIndex) and frame.index.name is None:
             frame.index += count
         count += len(frame)
@@ -115,42 +162,31 @@ def _raw_tables(source: Source, options: ReadOptions, whole: bool) -> Iterator[R
 
 
 @contextmanager
-def _damage_reported() -> Iterator[None]:
+def _reporting(errors: tuple[type[Exception], ...], subject: str) -> Iterator[None]:
+    """Turn a library's complaint about damaged content into an `InputError`."""
     try:
         yield
-    except _DAMAGE as error:
+    except errors as error:
         cause = getattr(error, "strerror", None) or " ".join(str(error).split())[:200]
-        raise InputError(f"the file cannot be read: {cause}") from None
+        raise InputError(f"the {subject} cannot be read: {cause}") from None
 
 
-def _open_zarr(path: Path) -> Any:
-    import xarray as xr
-
+def _open_zarr(path: Path) -> "xr.Dataset":
     if not is_zarr(path):
         raise InputError(f"{str(path)!r} is a folder, and not a Zarr store")
-    with _grid_errors_reported():
+    with _reporting(_GRID_ERRORS, "grid"):
         return xr.open_zarr(path, consolidated=False)
 
 
-def _open_netcdf(source: Source, path: Path | None) -> Any:
-    import xarray as xr
-
+def _open_netcdf(source: Source, path: Path | None) -> "xr.Dataset":
     on_disk = path is not None and source.seeks
     content: Any = path if on_disk else source.whole().read()
-    with _grid_errors_reported():
+    with _reporting(_GRID_ERRORS, "grid"):
         dataset = xr.open_dataset(content, engine="netcdf4", create_default_indexes=on_disk)
     if on_disk:
         return dataset
     with dataset:
         if source.max_bytes is not None and dataset.nbytes > source.max_bytes:
             raise too_large(source.max_bytes)
-    with _grid_errors_reported():
+    with _reporting(_GRID_ERRORS, "grid"):
         return xr.load_dataset(content, engine="netcdf4")
-
-
-@contextmanager
-def _grid_errors_reported() -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, KeyError, RuntimeError, OverflowError) as error:
-        raise InputError(f"the grid cannot be read: {' '.join(str(error).split())[:200]}") from None

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tailrace.data import names
 from tailrace.data.codes import SCREENED, find_codes, without_codes
+from tailrace.data.containers import has_columns, is_xarray
 from tailrace.data.notes import KEY, Notes, Place, listed, notes_of, position, refuse_damaged, shown
 from tailrace.data.time.times import Times, as_times
 from tailrace.errors import InputError, Notice
@@ -40,7 +41,7 @@ def as_series(values: Any, times: Any = None) -> Series:
         if times is None:
             return values
         return _timed(values, times, Notes())
-    if hasattr(values, "columns") or hasattr(values, "data_vars"):
+    if has_columns(values):
         return as_series(pick_column(values, None), times)
 
     name = getattr(values, "name", None)
@@ -86,7 +87,7 @@ def as_observations(values: Any, times: Any = None) -> tuple[NDArray[np.float64]
     elif hasattr(values, "attrs"):
         refuse_damaged(values, getattr(values, "columns", [getattr(values, "name", None)]))
         if times is None:
-            indexes = values.indexes.values() if hasattr(values, "coords") else [values.index]
+            indexes = values.indexes.values() if is_xarray(values) else [values.index]
             times = next((index for index in indexes if index.dtype.kind == "M"), None)
     floats = as_floats(values)
     if times is None:
@@ -199,7 +200,7 @@ def _timed(series: Series, times: Any, notes: Notes, if_untimed: str | None = No
 
 def _own_times(values: Any, notes: Notes) -> Any:
     """The index of a pandas or xarray column, if it holds times and not row labels."""
-    if hasattr(values, "coords"):
+    if is_xarray(values):
         index = next((index for index in values.indexes.values() if len(index) > 1), None)
     else:
         index = getattr(values, "index", None)

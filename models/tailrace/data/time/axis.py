@@ -14,6 +14,7 @@ from tailrace.data.notes import Notes, Place, shown
 from tailrace.data.options import ReadOptions
 from tailrace.data.time import times
 from tailrace.data.time.dates import CLOCK, DateParser, looks_like_date, parse_clocks
+from tailrace.data.time.stamps import LAST_YEAR, Times, compose
 from tailrace.errors import InputError
 
 _SAMPLE = 50
@@ -63,9 +64,9 @@ class TimeAxis:
         if wanted is not None:
             chosen = names.find_name(wanted, frame.columns)
             return _calendar_parts(frame, chosen) or [chosen, *_clock_column(frame, chosen)]
-        dated = [name for name in frame.columns if _is_dated(frame[name])]
+        dated = [name for name, column in frame.items() if _is_dated(column)]
         if dated:
-            chosen = max(dated, key=lambda name: _merit_as_times(frame[name]))
+            chosen = max(dated, key=lambda name: _merit_as_times(frame, name))
             return [chosen, *_clock_column(frame, chosen)]
         for name, column in frame.items():
             if _water_years(column) is not None:
@@ -138,7 +139,7 @@ def _is_dated(column: pd.Series) -> bool:
     numbers = _sample(column).to_numpy(np.float64)
     if not numbers.size or _holds_years(column, named=False):
         return False
-    is_unix = np.abs(numbers).max() > 1e8 and np.isfinite(numbers).all()
+    is_unix = bool(np.abs(numbers).max() > 1e8 and np.isfinite(numbers).all())
     return is_unix or _holds_day_numbers(column) or times.from_digits(numbers) is not None
 
 
@@ -146,7 +147,7 @@ def _holds_years(column: pd.Series, named: bool) -> bool:
     """Whole numbers that can be years. A column not called year must look like recent ones."""
     if not _is_numeric(column) or column.empty:
         return False
-    low, high = (0, times.LAST_YEAR) if named else (1000, 2500)
+    low, high = (0, LAST_YEAR) if named else (1000, 2500)
     if not low <= column.min() <= column.max() <= high:
         return False
     return bool(np.all(column.to_numpy(np.float64, na_value=np.nan) % 1 == 0))
@@ -175,17 +176,17 @@ def _holds_day_numbers(column: pd.Series) -> bool:
     return bool(column.min() >= 10_000) and column.diff().lt(0).mean() < 0.01
 
 
-def _merit_as_times(column: pd.Series) -> tuple[bool, ...]:
+def _merit_as_times(frame: pd.DataFrame, name: Any) -> tuple[bool, ...]:
     """A creation date is the same in every row, and a secondary date is often empty."""
-    sample = _spread(column)
+    sample = _spread(frame[name])
     is_filled = bool(sample.notna().mean() > 0.9)
-    return sample.nunique() > 1, is_filled, not names.names_bookkeeping(column.name)
+    return sample.nunique() > 1, is_filled, not names.names_bookkeeping(name)
 
 
 def _clock_column(frame: pd.DataFrame, dates: Any) -> list[Any]:
     """The column with the time of day, where the dates alone would repeat."""
     head = frame[dates].iloc[:1000]
-    beside = frame.columns.get_loc(dates) + 1
+    beside = list(frame.columns).index(dates) + 1
     for at, name in enumerate(frame.columns):
         column = frame[name]
         if _is_numeric(column):
@@ -221,12 +222,12 @@ def _calendar_parts(frame: pd.DataFrame, year: Any) -> list[Any]:
     return parts if len(parts) > 1 else []
 
 
-def _from_parts(frame: pd.DataFrame, parts: list[Any], place: Place) -> times.Times:
+def _from_parts(frame: pd.DataFrame, parts: list[Any], place: Place) -> Times:
     given = [frame[name].to_numpy(np.float64, na_value=np.nan) for name in parts]
     year, month, day, hour, minute = given + [np.zeros(1)] * (5 - len(given))
     # As in dates written whole, a month, day or hour that is not known counts as the first.
     seconds = np.nan_to_num(hour) * 3600 + np.nan_to_num(minute) * 60
-    stamps = times.compose(year, np.fmax(month, 1), np.fmax(day, 1), seconds)
+    stamps = compose(year, np.fmax(month, 1), np.fmax(day, 1), seconds)
     if (bad := np.flatnonzero(np.isnat(stamps))).size:
         fields = ", ".join(f"{n} {v[bad[0]]:g}" for n, v in zip(parts, given, strict=True))
         raise InputError(f"{place(bad[0])}: {fields} is not a date")

@@ -10,9 +10,9 @@ import pandas as pd
 
 from tailrace.data import names
 from tailrace.data.notes import KEY, notes_of, refuse_damaged, shown
-from tailrace.data.time import times
 from tailrace.data.time.axis import series_labels
 from tailrace.data.time.dates import month_named
+from tailrace.data.time.stamps import Times, compose
 
 _NUMBERED = re.compile(r"(\D*?) ?(\d\d?)")
 _DAYS, _MONTHS = np.arange(1, 32), np.arange(1, 13)
@@ -25,10 +25,10 @@ def unfold_days(frame: pd.DataFrame) -> pd.DataFrame:
         if not starts.is_month_start.all():
             return frame
         name, columns = found
-        stamps = times.compose(_column(starts.year), _column(starts.month), _DAYS, 0)
+        stamps = compose(_column(starts.year), _column(starts.month), _DAYS, 0)
     elif (columns := _month_columns(frame)) and (day := _day_column(frame)) is not None:
         months = np.array([month_named(name) for name in columns])
-        name, stamps = "value", times.compose(_column(frame.index), months, _column(day), 0)
+        name, stamps = "value", compose(_column(frame.index), months, _column(day), 0)
     else:
         return frame
     # What shows a calendar is that 30 February and its like are left empty.
@@ -44,7 +44,7 @@ def unfold_months(frame: pd.DataFrame) -> pd.DataFrame:
         return frame
     # Columns from October to September are a water year, which is named after its end.
     months = np.array([month_named(name) for name in columns])
-    stamps = times.compose(_column(frame.index) - (months > months[-1]), months, 1, 0)
+    stamps = compose(_column(frame.index) - (months > months[-1]), months, 1, 0)
     return _unfolded(frame, columns, stamps, "value", "monthly")
 
 
@@ -78,7 +78,7 @@ def _day_column(frame: pd.DataFrame) -> pd.Series | None:
 
 
 def _unfolded(
-    frame: pd.DataFrame, columns: list[Any], stamps: times.Times, name: str, step: str
+    frame: pd.DataFrame, columns: list[Any], stamps: Times, name: str, step: str
 ) -> pd.DataFrame:
     refuse_damaged(frame, columns)
     if any(frame[column].dtype.kind not in "iuf" for column in columns):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tailrace.data.notes import Notes, Place, shown
 from tailrace.data.options import DateOrder
-from tailrace.data.time.times import MICROSECONDS, NOT_A_TIME, Times, compose
+from tailrace.data.time.stamps import MICROSECONDS, NOT_A_TIME, Times, compose
 from tailrace.errors import InputError
 
 CLOCK = (

@@ -25,7 +25,8 @@ def counts_time(values: pd.Series | pd.Index) -> bool:
 
 def times_of(frame: pd.DataFrame) -> pd.Index | None:
     """The rows' times, from the index or else the first column of times."""
-    for values in (frame.index, *(frame[name] for name in frame)):
+    candidates: list[pd.Index | pd.Series] = [frame.index, *(frame[name] for name in frame)]
+    for values in candidates:
         if (holds_times(values) or counts_time(values)) and not values.isna().any():
             return pd.Index(values)
     texts = frame.select_dtypes(include=["object", "string"]).reset_index(drop=True)

@@ -1,4 +1,4 @@
-"""Times in any form as `datetime64[us]` without a zone, which spans 290,000 years."""
+"""Convert strings, datetimes, years and Unix times to `Times`."""
 
 from datetime import UTC, date, datetime, timedelta
 from numbers import Real
@@ -8,12 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.data.notes import Notes, Place, position, shown
+from tailrace.data.time.stamps import LAST_YEAR, MICROSECONDS, NOT_A_TIME, Times, compose
 from tailrace.errors import InputError
-
-Times = NDArray[np.datetime64]
-MICROSECONDS = np.dtype("datetime64[us]")
-NOT_A_TIME = np.datetime64("NaT", "us")
-LAST_YEAR = 100_000
 
 _MICROSECONDS_A_DAY = 86_400_000_000
 _EPOCH, _EPOCH_UTC = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
@@ -90,17 +86,6 @@ def from_epoch(numbers: NDArray[Any], label: str, place: Place) -> Times:
         raise InputError(f"{label}, {place(row)}: {numbers[row]} is not a time")
     factor = np.select([size < 1e11, size < 1e14, size < 1e17], [1e6, 1e3, 1.0], 1e-3)
     return np.rint(numbers * factor).astype(MICROSECONDS)
-
-
-def compose(year: Any, month: Any, day: Any, seconds: Any) -> Times:
-    """Times from calendar fields; NaT where a field is NaN or the day does not exist."""
-    valid = (np.abs(year) <= LAST_YEAR + 1) & (month >= 1) & (month <= 12)
-    valid = valid & (day >= 1) & (day <= 31) & np.isfinite(seconds)
-    months = np.where(valid, (year - 1970) * 12 + month - 1, 0).astype(np.int64)
-    days = months.astype("datetime64[M]") + np.where(valid, day - 1, 0).astype("timedelta64[D]")
-    valid &= days < (months + 1).astype("datetime64[M]")
-    clock = np.rint(np.where(valid, seconds, 0) * 1e6).astype("timedelta64[us]")
-    return np.where(valid, days + clock, NOT_A_TIME)
 
 
 def _from_objects(items: list[Any], notes: Notes | None, epoch: bool) -> Times:

@@ -10,8 +10,9 @@ from tailrace.bundle.encoder import Encoder
 from tailrace.bundle.fields.encoder import FieldEncoder
 from tailrace.bundle.fields.schema import Grid
 from tailrace.bundle.manifest import Column
-from tailrace.data.fields import as_fields, holds_fields, pick_field, variables
+from tailrace.data.fields import as_fields, holds_fields, variables
 from tailrace.data.frames import as_frame
+from tailrace.data.names import pick_field
 from tailrace.data.notes import listed, refuse_damaged
 from tailrace.data.time.ordering import time_order, times_of
 from tailrace.errors import InputError

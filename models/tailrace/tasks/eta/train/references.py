@@ -8,8 +8,10 @@ import numpy as np
 
 from tailrace.bundle.encoder import Encoder
 from tailrace.bundle.fields.encoder import FieldEncoder
-from tailrace.data.fields import as_fields, holds_fields, pick_field, variables
+from tailrace.data.containers import is_xarray
+from tailrace.data.fields import as_fields, holds_fields, variables
 from tailrace.data.frames import with_times
+from tailrace.data.names import pick_field
 from tailrace.data.series import Series, as_series, pick_column
 from tailrace.data.time.ordering import times_of
 from tailrace.errors import InputError
@@ -123,7 +125,7 @@ def _severities(
         if column is not None:
             given = (found := variables(given))[pick_field(found, column, "reference_column")]
         times = None
-        if hasattr(given, "coords"):
+        if is_xarray(given):
             given, times, _ = as_fields(targets.variable_of(given))
     else:
         given = with_times(given).rename(columns=str)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from tailrace.bundle.fields.encoder import FieldEncoder
-from tailrace.data.fields import as_fields, pick_field, variables
+from tailrace.data.fields import as_fields, variables
+from tailrace.data.names import pick_field
 from tailrace.errors import InputError
 from tailrace.schema import sign_of
 from tailrace.tasks.eta.train.references import about
