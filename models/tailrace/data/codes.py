@@ -29,6 +29,7 @@ SCREENED = USUAL_CODES | {-1.0}
 # Measurements take these values often enough that they need stronger evidence.
 _SHORT_CODES = _with_float32([99, 99.9, 99.99, 99.999, -9, -9.9, -9.99, -9.999, 32767, 65535])
 _ALL_CODES = np.array(sorted(USUAL_CODES | _SHORT_CODES))
+_IMPOSSIBLE_REACH = 20
 
 
 class Codes(NamedTuple):
@@ -47,15 +48,19 @@ class Codes(NamedTuple):
         ] + [
             Notice(
                 "possible_missing_code",
-                f"{label}: {code:.10g} ({_times(count)}) was kept as a measurement, as the other "
-                f"values are of that size. If it is a code, read with missing={code:.10g}.",
+                f"{label}: {code:.10g} ({_times(count)}) was kept as a measurement. If it is a "
+                f"missing-value code, replace it with NaN, or read with missing={code:.10g}.",
             )
             for code, count in self.doubtful.items()
         ]
 
 
-def find_codes(values: NDArray[np.float64]) -> Codes:
-    """A code-like number is a code when it lies apart from the rest, or repeats unlike them."""
+def find_codes(values: NDArray[np.float64], *, in_memory: bool = False) -> Codes:
+    """A code-like number is a code if it lies far from the other values, or repeats unlike them.
+
+    Data `in_memory` have no `keep_codes` option, and losing a true maximum lowers every return
+    level. So there, a number that occurs once or twice is kept unless it cannot be a measurement.
+    """
     found = Codes({}, {})
     low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
     possible = _ALL_CODES[(low <= _ALL_CODES) & (high >= _ALL_CODES)]
@@ -76,13 +81,15 @@ def find_codes(values: NDArray[np.float64]) -> Codes:
                 found.missing[code] = count
             continue
         reach = _reach(code, rest) if code in outermost else 0.0
+        wrong_sign = usual and code < 0 <= rest.min()
         if usual:
-            apart = reach > (2 if count == 1 else 1.1) or (code < 0 <= rest.min())
+            apart = reach > (2 if count == 1 else 1.1) or wrong_sign
         else:
             apart = reach > (4 if count < 3 else 1.5) and _is_measured(rest)
         repeats = 0.0 if apart or count == 1 else count / _most_repeats_near(code, rest)
         if apart or (usual and (repeats >= 3 or _alone_has_decimals(code, rest))):
-            found.missing[code] = count
+            plausible = in_memory and count < 3 and reach <= _IMPOSSIBLE_REACH and not wrong_sign
+            (found.doubtful if plausible else found.missing)[code] = count
         elif reach > (1 if usual else 1.5) or repeats >= (2 if usual else 10):
             found.doubtful[code] = count
     return found

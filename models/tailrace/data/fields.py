@@ -132,7 +132,7 @@ def _checked_values(given: np.ndarray, label: str) -> tuple[np.ndarray, list[Not
     if np.isinf(values).any():
         row = np.unravel_index(np.isinf(values).argmax(), values.shape)[0]
         raise InputError(f"{label}, row {row + 1}: a value is infinite")
-    codes = find_codes(values.ravel())
+    codes = find_codes(values.ravel(), in_memory=True)
     values[np.isin(values, list(codes.missing))] = np.nan
     return values, codes.notices(label)
 

@@ -1,6 +1,6 @@
 """Tables from any library as pandas frames, and the columns in them that hold measurements."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,11 @@ from tailrace.data import names
 from tailrace.data.containers import is_dataset, is_xarray
 from tailrace.data.notes import KEY, listed, notes_of, shown
 from tailrace.data.time.axis import TimeAxis
-from tailrace.errors import InputError
+from tailrace.errors import InputError, Notice
 
 _MOST_SERIES = 2000
+MOST_FLAGS = 20
+"""A column with more distinct numbers than this does not look like quality flags."""
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -56,19 +58,44 @@ def with_times(data: Any) -> pd.DataFrame:
 def measurements(frame: pd.DataFrame) -> list[Any]:
     """The columns that could be meant: numbers, but no identifiers, flags or empty columns."""
     problems = notes_of(frame).problems
-    numeric = [
-        name
-        for name, column in frame.items()
-        if name in problems or (_holds_numbers(column) and column.notna().any())
-    ]
-    plain = [name for name in numeric if not _is_label(frame[name])]
+    numeric = [name for name, column in frame.items() if name in problems or _has_a_number(column)]
+    plain = [name for name in numeric if not is_label(frame[name])]
     varying = [name for name in plain if name in problems or _varies(frame[name])]
     return varying or plain or numeric
 
 
 def numeric_columns(frame: pd.DataFrame) -> list[Any]:
     """Every column of numbers but identifiers and flags, whatever its values."""
-    return [name for name, c in frame.items() if c.dtype.kind in "iuf" and not _is_label(c)]
+    return [name for name, c in frame.items() if c.dtype.kind in "iuf" and not is_label(c)]
+
+
+def is_label(column: pd.Series) -> bool:
+    """Whether a column identifies or flags its rows. Its name and its values must both say so."""
+    name = column.name
+    if names.names_quantity(name) and column.nunique() <= len(column) / 5:
+        return True
+    if not (names.names_identifier(name) or names.names_flag(name)):
+        return False
+    if names.names_coordinate(name) or not _holds_numbers(column):
+        return True
+    values = column.dropna()
+    if (values % 1 != 0).any():
+        return False
+    is_serial = values.is_unique or values.is_monotonic_increasing
+    return not names.is_ambiguous(name) or is_serial or values.nunique() <= MOST_FLAGS
+
+
+def note_unused(frame: pd.DataFrame, used: Iterable[Any]) -> tuple[Notice, ...]:
+    """A warning that names the numeric columns which an automatic choice of `used` left out."""
+    damaged, rest = notes_of(frame).problems, frame.drop(columns=list(used), errors="ignore")
+    unused = [name for name, c in rest.items() if name in damaged or _has_a_number(c)]
+    if not unused:
+        return ()
+    message = (
+        f"Left out as identifiers, flags or constants: {listed(unused, len(unused))}. "
+        "To fit one of them, name it with column."
+    )
+    return (Notice("unused_column", message),)
 
 
 def refuse_interleaved(frame: pd.DataFrame) -> None:
@@ -81,7 +108,7 @@ def describe_interleaving(frame: pd.DataFrame) -> str | None:
     if isinstance(frame.index, pd.RangeIndex) and frame.index.name is None:
         return None
     keys: list[Any] = [name for name in frame.columns if names.names_quantity(name)]
-    others = [n for n, c in frame.items() if names.names_identifier(n) or not _holds_numbers(c)]
+    others = [name for name, c in frame.items() if not _holds_numbers(c) or is_label(c)]
     if others and not frame.index.is_unique and frame.index.duplicated().mean() >= 0.1:
         keys += sorted(others, key=names.names_flag)
     for name in keys:
@@ -119,17 +146,15 @@ def column_values(column: pd.Series) -> np.ndarray:
     return values
 
 
-def _is_label(column: pd.Series) -> bool:
-    name = column.name
-    is_quantity = names.names_quantity(name) and column.nunique() <= len(column) / 5
-    return is_quantity or names.names_identifier(name) or names.names_flag(name)
-
-
 def _holds_numbers(column: pd.Series) -> bool:
     if column.dtype != object:
         return column.dtype.kind in "iuf"
     numbers = ("integer", "floating", "mixed-integer-float", "decimal")
     return pd.api.types.infer_dtype(column) in numbers
+
+
+def _has_a_number(column: pd.Series) -> bool:
+    return _holds_numbers(column) and bool(column.notna().any())
 
 
 def _varies(column: pd.Series) -> bool:

@@ -22,8 +22,11 @@ _QUANTITY = re.compile(
 )
 _IDENTIFIER = re.compile(
     r"(.* )?(id|no|nr)|station|stn|site|staid|souid|wban|usaf|index|row ?names?|unnamed \d+"
-    r"|station (number|code)|site (number|code)|lat|latitude|lon|longitude|agency cd|eor"
+    r"|station (number|code)|site (number|code)|agency cd|eor"
 )
+_COORDINATES = ("lat", "latitude", "lon", "longitude")
+# Endings that measurements have too: air quality, soil Cd, roadside NO, a price index.
+_AMBIGUOUS = re.compile(r"(?!site |station )(.* )?(quality|cd|no|index)")
 _FLAG = re.compile(
     r"(.* )?(cd|flags?|qc|qa|quality|qualifiers?|attributes|symbol|codes?|qflag)"
     r"|sym|qcode|qual|(code )?(statut|qualification|methode|continuite)"
@@ -67,7 +70,16 @@ def names_quantity(name: Any) -> bool:
 
 def names_identifier(name: Any) -> bool:
     # A lone NO is nitric oxide.
-    return _IDENTIFIER.fullmatch(plain(name)) is not None and name != "NO"
+    return names_coordinate(name) or (name != "NO" and bool(_IDENTIFIER.fullmatch(plain(name))))
+
+
+def names_coordinate(name: Any) -> bool:
+    return plain(name) in _COORDINATES
+
+
+def is_ambiguous(name: Any) -> bool:
+    """Whether the name of a flag or an identifier could also be that of a measurement."""
+    return _AMBIGUOUS.fullmatch(plain(name)) is not None
 
 
 def names_bounds(name: Any) -> bool:

@@ -176,7 +176,7 @@ def _screened(
         if low == -np.inf or high == np.inf:
             raise _infinite(values, _label(name), position)
         if not judged and (low in SCREENED or high in SCREENED):
-            codes = find_codes(values)
+            codes = find_codes(values, in_memory=True)
             values = without_codes(values, list(codes.missing))
             notices += tuple(codes.notices(_label(name)))
     return Series(values, None, name, notices)

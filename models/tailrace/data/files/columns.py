@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tailrace.data import names
 from tailrace.data.codes import find_codes, without_codes
 from tailrace.data.files import cells, flags
+from tailrace.data.frames import MOST_FLAGS, is_label
 from tailrace.data.notes import KEY, Notes, listed, shown
 from tailrace.data.options import DecimalMark, ReadOptions
 from tailrace.data.time.axis import TimeAxis, holds_dates
@@ -21,6 +22,9 @@ from tailrace.data.time.calendars import unfold_days
 from tailrace.errors import InputError
 
 _SAMPLE = 200
+_INTEGER = re.compile(r"-?(0|[1-9]\d*)")
+_NUMERIC_FLAGS = re.compile(r"-?\d+|\d?(,\d?)+")  # The USGS lists several, as in 2,5.
+_PADDED_OR_LONG = re.compile(r"0\d+|\d{16,}")
 _PRECIPITATION = re.compile(r"precip|prcp|rain|snow|snwd")
 
 
@@ -70,8 +74,7 @@ class ColumnTyper:
         del columns
         frame = self._axis.index(frame, raw.place, raw.notes) if len(frame) else frame
         for name in frame.columns:
-            is_label = names.names_identifier(name) or names.names_flag(name)
-            if frame[name].dtype == np.float64 and not is_label:
+            if frame[name].dtype == np.float64 and not is_label(frame[name]):
                 values = frame[name].to_numpy()
                 if codes := self._missing_codes(name, values, raw.notes):
                     frame[name] = without_codes(values, codes)
@@ -127,7 +130,7 @@ class ColumnTyper:
             kind = "dates"
         elif {text.lower() for text in texts} <= {"true", "false"}:
             kind = "truths"
-        elif names.names_flag(name) or (names.names_identifier(name) and _is_label(numbers)):
+        elif self._holds_text_labels(name, array, numbers):
             kind = "text"
         elif not words:
             kind = "numbers" if "m" not in {text.lower() for text in texts} else "text"
@@ -140,6 +143,18 @@ class ColumnTyper:
             kind = "numbers" if numeric or traces else "text"
         self._kinds[name] = kind
         return kind
+
+    def _holds_text_labels(self, name: str, array: Any, numbers: list[str]) -> bool:
+        """Whether a flag or an identifier has cells that would be lost or damaged as numbers."""
+        if not names.names_flag(name):
+            return names.names_identifier(name) and any(map(_PADDED_OR_LONG.fullmatch, numbers))
+        # Flags are rare, so a sample of the rows may miss them.
+        distinct = pc.unique(cells.cleaned(array)).drop_null()[:_SAMPLE].to_pylist()
+        numbers = [text for text in distinct if cells.is_number(text)]
+        if len(numbers) > MOST_FLAGS or not all(map(_NUMERIC_FLAGS.fullmatch, numbers)):
+            return False
+        words = {text.lower() for text in distinct if not _INTEGER.fullmatch(text)}
+        return "m" in words or bool(words - cells.MISSING_NUMBER - self._missing_words)
 
     def _is_missing(self, text: str) -> bool:
         word = text.lower()
@@ -243,11 +258,6 @@ def _sample(array: Any) -> list[str]:
     spread = pa.array([array[row] for row in rows], array.type)
     texts = cells.cleaned(spread).drop_null()
     return (texts if len(texts) > 10 else cells.cleaned(array).drop_null()[:_SAMPLE]).to_pylist()
-
-
-def _is_label(digits: list[str]) -> bool:
-    """Whether digits would be damaged as a number: leading zeros, or too many for float64."""
-    return any(re.fullmatch(r"0\d+|\d{16,}", text) for text in digits)
 
 
 def _as_text(array: Any, trim: bool = True) -> Any:

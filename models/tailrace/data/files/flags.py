@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from tailrace.data import names
-from tailrace.data.frames import measurements
+from tailrace.data.frames import is_label, measurements
 from tailrace.data.notes import Notes, listed, shown
 
 _GOOD = {"", "0", "a", "v", "ok", "good", "valid", "verified", "approved", "checked", "false"}
@@ -19,7 +19,7 @@ _MOST_CODES = 8
 
 
 def note_qualifiers(frame: pd.DataFrame, preamble: list[str], notes: Notes) -> None:
-    flags = [name for name in frame.columns if names.names_flag(name)]
+    flags = [name for name in frame.columns if names.names_flag(name) and is_label(frame[name])]
     measured = measurements(frame) if flags else []
     for flag in flags:
         for name in _qualified(flag, measured, list(frame.columns)):
