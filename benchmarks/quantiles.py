@@ -22,7 +22,6 @@ from tailrace.tasks.quantile.train.assembly import assemble
 from tailrace.tasks.quantile.train.methods import auto
 from tailrace.tasks.table import StoredManifest, check_options, find_method
 from tailrace.tasks.train import draft
-from tailrace.training.dataset import prepare
 from tailrace.training.pipeline import unexported
 from tailrace.training.run import Run
 from testbed.simulators.regression import REGRESSIONS, series_quantiles, volatile_series
@@ -67,7 +66,7 @@ def models(frame: pd.DataFrame, seed: int, **given: Any) -> Iterator[tuple[str, 
     """`auto` and then each single method, all on one body."""
     options = check_options("quantile", "auto", {"target": "y", "seed": seed} | given)
     run = Run(torch.device("cpu"), np.random.default_rng(seed))
-    dataset = prepare(frame, options, skeleton.NEEDS, run)
+    dataset = skeleton.prepare(frame, options, run)
     base = skeleton.fit_base(dataset, options, run)
     heads = auto.fit_candidates(base.excesses, options, run)
     for name, head in ({"auto": auto.blend(base.excesses, heads, run)} | heads).items():

@@ -17,8 +17,8 @@ from tailrace.tasks.bundles import open_bundle
 from tailrace.tasks.quantile.train import skeleton as quantile
 from tailrace.tasks.table import check_options, find_method
 from tailrace.tasks.train import draft
-from tailrace.training.dataset import prepare
 from tailrace.training.export import ExportError, compare
+from tailrace.training.naming import resolve_columns
 from tailrace.training.run import Run, choose_device
 
 COUNT = 300
@@ -32,7 +32,7 @@ def frame():
 def prepared(frame, **options):
     task, skeleton = ("quantile", quantile) if "target" in options else ("anomaly", anomaly)
     run = Run(torch.device("cpu"), np.random.default_rng(0))
-    dataset = prepare(frame, check_options(task, "auto", options), skeleton.NEEDS, run)
+    dataset = skeleton.prepare(*resolve_columns(frame, check_options(task, "auto", options)), run)
     return dataset, [column.name for column in dataset.columns], run.notices
 
 
@@ -126,7 +126,7 @@ def test_rows_without_a_target_are_left_out(frame):
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        ({}, {"target": "z"}, "no column 'z': the table has 'x', 'y'"),
+        ({}, {"target": "z"}, "no column 'z'; the columns are 'x', 'y'"),
         ({}, {"target": "y", "columns": ["x", "y"]}, "cannot also be"),
         ({"y": "high"}, {"target": "y"}, "must hold numbers"),
         ({"y": 1.0}, {"target": "y"}, "'y' is constant"),

@@ -92,7 +92,7 @@ def names_flag(name: Any) -> bool:
 
 def find_name(wanted: Any, names: Iterable[Any], kind: str = "column") -> Any:
     """The one of `names` that a user means, whatever its case, padding or unit in brackets."""
-    names = list(names)
+    names = names if isinstance(names, dict) else list(names)  # A dict finds exact names quickly.
     if wanted in names:
         return wanted
     for simplify in (_trimmed, plain, _without_unit):

@@ -11,18 +11,13 @@ if TYPE_CHECKING:
     from tailrace.bundle.runtime import Runtime
     from tailrace.evaluate.validation import Validation
     from tailrace.report.wording import Panel, Table
-    from tailrace.training.dataset import Needs
     from tailrace.training.run import Run, Trained
 
 
 class Skeleton(Protocol):
     """The module `train/skeleton.py`: the steps of training that all the family's methods share."""
 
-    @property
-    def NEEDS(self) -> "Needs":
-        """What the family requires of a training table."""
-
-    def prepare(self, data: Any, options: Any, needs: "Needs", run: "Run", /) -> Any:
+    def prepare(self, data: Any, options: Any, run: "Run", /) -> Any:
         """Check and encode the user's data, as a `TrainingTable` or a subclass of it."""
 
     def train(self, prepared: Any, fit: Any, options: Any, run: "Run", /) -> "Trained":

@@ -49,6 +49,11 @@ class TrainingTable:
     sha256: str
     times: pd.Index | None = field(default=None, kw_only=True)
 
+    @property
+    def ranked_columns(self) -> list[Column]:
+        """The columns from which a severity is computed."""
+        return self.columns
+
     def folds(self, count: int, random: np.random.Generator) -> np.ndarray:
         return folds(len(self.rows), count, self.timed, random)
 
@@ -64,14 +69,25 @@ def folds(rows: int, count: int, timed: bool, random: np.random.Generator) -> np
     return random.permutation(rows) % count
 
 
-def prepare(data: Any, options: TaskOptions, needs: Needs, run: Run) -> TrainingTable:
+def as_table(data: Any) -> pd.DataFrame:
+    """The user's table as a frame whose column names are distinct strings."""
     frame = as_frame(data).rename(columns=str)
+    if frame.shape[1] > 10 * MOST_COLUMNS:
+        raise InputError(f"the table has {frame.shape[1]:,} columns: is it transposed?")
+    if frame.columns.has_duplicates:
+        repeated = frame.columns[frame.columns.duplicated()][0]
+        raise InputError(f"column {repeated!r} appears more than once")
+    return frame
+
+
+def encode_table(data: Any, options: TaskOptions, needs: Needs, run: Run) -> TrainingTable:
+    """Choose, check and standardise the columns. The names in `options` must be exact."""
+    frame = as_table(data)
     target_name: str | None = getattr(options, "target", None)
     named = [*(options.columns or []), *([] if target_name is None else [target_name])]
     index = frame.index
-    if (index.name in named or counts_time(index)) and index.name not in frame:
-        frame = frame.assign(**{index.name: index})
-    check_names(frame, named)
+    if counts_time(index) and index.name not in frame:
+        frame = frame.assign(**{str(index.name): index})
     _check_size(len(frame), needs)
 
     names = options.columns or _useful_names(frame, target_name, needs, run)
@@ -127,16 +143,6 @@ def _useful_names(frame: pd.DataFrame, target: str | None, needs: Needs, run: Ru
         else:
             names.append(name)
     return names
-
-
-def check_names(frame: pd.DataFrame, named: list[str]) -> None:
-    if frame.shape[1] > 10 * MOST_COLUMNS:
-        raise InputError(f"the table has {frame.shape[1]:,} columns: is it transposed?")
-    if frame.columns.has_duplicates:
-        repeated = frame.columns[frame.columns.duplicated()][0]
-        raise InputError(f"column {repeated!r} appears more than once")
-    if absent := [name for name in named if name not in frame]:
-        raise InputError(f"no column {listed(absent)}: the table has {listed(list(frame))}")
 
 
 def check_apart(columns: list[str], targets: list[str]) -> None:

@@ -1,6 +1,7 @@
 """The options that tasks share, and the form of a line in the method table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pkgutil import resolve_name
 from typing import Annotated, Any, NamedTuple, TypedDict
 
 from pydantic import Field
@@ -47,10 +48,30 @@ class TailModelArguments(TaskArguments, total=False):
 
 
 class Method(NamedTuple):
+    """One line of the method table."""
+
     task: str
     name: str
     fit: str
     """`module:function` of the function that the family's skeleton calls. It is imported lazily."""
     options: type[TaskOptions]
+    rank: int | None = None
+    """Its place in the order in which `auto` compares methods. None keeps it out of `auto`."""
+    least_effort: float = 0
+    """The least `effort` at which `auto` tries it."""
+    classifies: bool = False
+    """Whether `auto` tries it for a target of classes."""
     for_yearly_maxima: bool = False
     """Whether `auto` prefers it to its family's default when the fields are yearly maxima."""
+
+    def load(self) -> Callable[..., Any]:
+        return resolve_name(self.fit)
+
+
+def candidates(methods: Iterable[Method]) -> dict[Method, Callable[..., Any]]:
+    """The methods that `auto` compares, in order, each with its function.
+
+    Call it on import: only libraries that are loaded before training are held to one thread.
+    """
+    ranked = {method.rank: method for method in methods if method.rank is not None}
+    return {method: method.load() for _, method in sorted(ranked.items())}

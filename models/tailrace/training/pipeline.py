@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import replace
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from tailrace.errors import Notice
 from tailrace.training import Progress
 from tailrace.training.dataset import TrainingTable
 from tailrace.training.export import TorchRuntime, export, signature
+from tailrace.training.naming import resolve_columns, resolve_severity
 from tailrace.training.options import Method, TaskOptions
 from tailrace.training.run import Run, Trained, choose_device, one_thread
 
@@ -33,10 +33,12 @@ def run_training(
     """Train a model whose manifest is a `schema`. Unless `exported`, it answers through torch."""
     run = Run(choose_device(device), np.random.default_rng(options.seed), progress)
     skeleton = next(f for f in schema.FAMILIES if method in f.methods).skeleton()
-    fit = resolve_name(method.fit)  # First, so that the libraries it loads are held to one thread.
+    fit = method.load()  # First, so that the libraries it loads are held to one thread.
     with one_thread():
         checking = run.part(0, 0.05, "checking the data")
-        dataset = skeleton.prepare(data, options, skeleton.NEEDS, checking)
+        data, options = resolve_columns(data, options)
+        dataset = skeleton.prepare(data, options, checking)
+        options = resolve_severity(options, dataset.ranked_columns)
         with torch.enable_grad():
             trained = skeleton.train(dataset, fit, options, run.part(0.05, 0.8, "fitting"))
         if exported:

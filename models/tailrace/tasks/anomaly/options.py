@@ -1,5 +1,6 @@
 """The anomaly task's options and its lines of the method table. It imports no torch."""
 
+from functools import partial
 from typing import Literal
 
 from pydantic import Field
@@ -74,21 +75,14 @@ class AnomalyArguments(TaskArguments, total=False):
     tail_size: int
 
 
-_SCHEMAS: dict[str, type[AnomalyOptions]] = {
-    "auto": NeighbourOptions,
-    "knn": KnnOptions,
-    "gpd-classifier": GpdClassifierOptions,
-    "gmm": GmmOptions,
-    "damex": DamexOptions,
-    "angular": ExtremeOptions,
-    "evm": EvmOptions,
-}
-METHODS = tuple(
-    Method(
-        "anomaly",
-        name,
-        f"tailrace.tasks.anomaly.train.methods.{name.replace('-', '_')}:fit",
-        schema,
-    )
-    for name, schema in _SCHEMAS.items()
+_HOME = "tailrace.tasks.anomaly.train.methods"
+_method = partial(Method, "anomaly")
+METHODS = (
+    _method("auto", f"{_HOME}.auto:fit", NeighbourOptions),
+    _method("knn", f"{_HOME}.knn:fit", KnnOptions),
+    _method("gpd-classifier", f"{_HOME}.gpd_classifier:fit", GpdClassifierOptions),
+    _method("gmm", f"{_HOME}.gmm:fit", GmmOptions),
+    _method("damex", f"{_HOME}.damex:fit", DamexOptions),
+    _method("angular", f"{_HOME}.angular:fit", ExtremeOptions),
+    _method("evm", f"{_HOME}.evm:fit", EvmOptions),
 )

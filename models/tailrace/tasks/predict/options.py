@@ -1,5 +1,7 @@
 """The predict task's options and its lines of the method table. It imports no torch."""
 
+from functools import partial
+
 from pydantic import Field
 
 from tailrace.schema import ColumnName, Number, Tail
@@ -40,19 +42,13 @@ class PredictArguments(TailModelArguments, total=False):
     level: float | None
 
 
-def _line(name: str, options: type[PredictOptions]) -> Method:
-    return Method(
-        "predict",
-        name,
-        f"tailrace.tasks.predict.train.methods.{name.replace('-', '_')}:fit",
-        options,
-    )
-
-
-METHODS: tuple[Method, ...] = (
-    _line("auto", AutoPredictOptions),
-    _line("angular", AngularOptions),
-    _line("progression", PredictOptions),
-    _line("engression", PredictOptions),
-    _line("rare-event", RareEventOptions),
+_HOME = "tailrace.tasks.predict.train.methods"
+_method = partial(Method, "predict")
+METHODS = (
+    _method("auto", f"{_HOME}.auto:fit", AutoPredictOptions),
+    _method("angular", f"{_HOME}.angular:fit", AngularOptions, rank=2, classifies=True),
+    _method("progression", f"{_HOME}.progression:fit", PredictOptions, rank=1),
+    _method("engression", f"{_HOME}.engression:fit", PredictOptions, rank=3),
+    _method("rare-event", f"{_HOME}.rare_event:fit", RareEventOptions),
+    _method("ordinary", f"{_HOME}.ordinary:fit", PredictOptions, rank=4, classifies=True),
 )

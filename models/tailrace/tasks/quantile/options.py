@@ -1,5 +1,6 @@
 """The quantile task's options and its lines of the method table. It imports no torch."""
 
+from functools import partial
 from typing import ClassVar, Literal
 
 from pydantic import Field
@@ -97,20 +98,20 @@ class QuantileArguments(TailModelArguments, total=False):
     depth: int
 
 
-def _line(name: str, fit: str, options: type[QuantileOptions] = QuantileOptions) -> Method:
-    return Method("quantile", name, f"tailrace.tasks.quantile.train.{fit}", options)
-
-
+_HOME = "tailrace.tasks.quantile.train.methods"
+_method = partial(Method, "quantile")
 METHODS = (
-    _line("auto", "methods.auto:fit"),
-    _line("linear", "methods.additive:fit_linear", LinearOptions),
-    _line("gam", "methods.additive:fit_gam"),
-    _line("gbex", "methods.gbex:fit", GbexOptions),
-    _line("erf", "methods.erf:fit", ErfOptions),
-    _line("eqrn", "methods.eqrn:fit"),
-    _line("weissman", "methods.weissman:fit"),
-    _line("student", "methods.student:fit"),
-    _line("eqrn-recurrent", "methods.eqrn:fit_recurrent", RecurrentOptions),
-    _line("garch-gpd", "contract:fit_constant", GarchOptions),
-    _line("unconditional", "contract:fit_constant", UnconditionalOptions),
+    _method("auto", f"{_HOME}.auto:fit", QuantileOptions),
+    _method("linear", f"{_HOME}.additive:fit_linear", LinearOptions, rank=2),
+    _method("gam", f"{_HOME}.additive:fit_gam", QuantileOptions, rank=3),
+    _method("gbex", f"{_HOME}.gbex:fit", GbexOptions, rank=5, least_effort=0.5),
+    _method("erf", f"{_HOME}.erf:fit", ErfOptions, rank=7, least_effort=1),
+    _method("eqrn", f"{_HOME}.eqrn:fit", QuantileOptions, rank=6, least_effort=0.5),
+    _method("weissman", f"{_HOME}.weissman:fit", QuantileOptions, rank=4, least_effort=0.5),
+    _method("student", f"{_HOME}.student:fit", QuantileOptions, rank=1),
+    _method(
+        "eqrn-recurrent", f"{_HOME}.eqrn:fit_recurrent", RecurrentOptions, rank=8, least_effort=2
+    ),
+    _method("garch-gpd", f"{_HOME}.constant:fit", GarchOptions),
+    _method("unconditional", f"{_HOME}.constant:fit", UnconditionalOptions),
 )

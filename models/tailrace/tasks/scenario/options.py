@@ -1,5 +1,6 @@
 """The scenario task's options and its lines of the method table. It imports no torch."""
 
+from functools import partial
 from typing import Literal
 
 from pydantic import Field
@@ -80,20 +81,20 @@ class ScenarioArguments(TailModelArguments, total=False):
     penalty: float | None
 
 
-def _line(name: str, fit: str, options: type[ScenarioOptions]) -> Method:
-    return Method("scenario", name, f"tailrace.tasks.scenario.train.methods.{fit}", options)
-
-
+_HOME = "tailrace.tasks.scenario.train.methods"
+_method = partial(Method, "scenario")
 METHODS = (
-    _line("auto", "auto:fit", AutoScenarioOptions),
-    _line("heffernan-tawn", "heffernan_tawn:fit", ScenarioOptions),
-    _line("pareto-flow", "pareto_flow:fit", FlowOptions),
-    _line("spar", "spar:fit", SparOptions),
-    _line("comet", "comet:fit", FlowOptions),
-    _line("evt-vae", "evt_vae:fit", HybridOptions),
-    _line("evt-gan", "evt_gan:fit", HybridOptions),
-    _line("pareto-gan", "pareto_gan:fit", NetworkScenarioOptions),
-    _line("husler-reiss", "husler_reiss:fit", HuslerReissOptions),
-    _line("gaussian-copula", "copulas:fit_gaussian", ScenarioOptions),
-    _line("student-copula", "copulas:fit_student", ScenarioOptions),
+    _method("auto", f"{_HOME}.auto:fit", AutoScenarioOptions),
+    _method("heffernan-tawn", f"{_HOME}.heffernan_tawn:fit", ScenarioOptions, rank=3),
+    _method("pareto-flow", f"{_HOME}.pareto_flow:fit", FlowOptions, rank=4, least_effort=2),
+    _method("spar", f"{_HOME}.spar:fit", SparOptions, rank=6, least_effort=3),
+    _method("comet", f"{_HOME}.comet:fit", FlowOptions, rank=5, least_effort=2),
+    _method("evt-vae", f"{_HOME}.evt_vae:fit", HybridOptions, rank=7, least_effort=5),
+    _method("evt-gan", f"{_HOME}.evt_gan:fit", HybridOptions, rank=8, least_effort=5),
+    _method(
+        "pareto-gan", f"{_HOME}.pareto_gan:fit", NetworkScenarioOptions, rank=9, least_effort=5
+    ),
+    _method("husler-reiss", f"{_HOME}.husler_reiss:fit", HuslerReissOptions),
+    _method("gaussian-copula", f"{_HOME}.copulas:fit_gaussian", ScenarioOptions, rank=1),
+    _method("student-copula", f"{_HOME}.copulas:fit_student", ScenarioOptions, rank=2),
 )

@@ -1,5 +1,7 @@
 """The options of the field generators and their lines of the method table. It imports no torch."""
 
+from functools import partial
+
 from pydantic import Field
 
 from tailrace.schema import Count
@@ -36,13 +38,10 @@ class StormArguments(ScenarioArguments, ReferenceArguments, total=False):
     anisotropic: bool
 
 
-def _line(name: str, options: type[FieldOptions]) -> Method:
-    fit = f"tailrace.tasks.storm.train.methods.{name.replace('-', '_')}:fit"
-    return Method("scenario", name, fit, options, for_yearly_maxima=name == "evtgan")
-
-
+_HOME = "tailrace.tasks.storm.train.methods"
+_method = partial(Method, "scenario")
 METHODS = (
-    _line("eta-flow", EtaFlowOptions),
-    _line("evtgan", EvtganOptions),
-    _line("brown-resnick", BrownResnickOptions),
+    _method("eta-flow", f"{_HOME}.eta_flow:fit", EtaFlowOptions),
+    _method("evtgan", f"{_HOME}.evtgan:fit", EvtganOptions, for_yearly_maxima=True),
+    _method("brown-resnick", f"{_HOME}.brown_resnick:fit", BrownResnickOptions),
 )

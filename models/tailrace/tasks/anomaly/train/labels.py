@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from tailrace.bundle.encoder import Encoder
-from tailrace.data.frames import as_frame
 from tailrace.data.notes import listed, shown
 from tailrace.data.time.ordering import time_order
 from tailrace.errors import InputError
@@ -15,12 +14,18 @@ from tailrace.tasks.anomaly.model import labels_in, marks_anomaly
 from tailrace.tasks.anomaly.options import AnomalyOptions, EvmOptions
 from tailrace.tasks.anomaly.schema import UNKNOWN
 from tailrace.training.columns import MOST_CATEGORIES
-from tailrace.training.dataset import Needs, TrainingTable, check_apart, check_names
-from tailrace.training.dataset import prepare as prepare_table
+from tailrace.training.dataset import (
+    Needs,
+    TrainingTable,
+    as_table,
+    check_apart,
+    encode_table,
+)
 from tailrace.training.run import Run
 
 _ORDINARY = ["0", "false", "no", "normal", "ok", "benign", "inlier"]
 _FEWEST_ROWS_IN_CLASS = 5
+NEEDS = Needs(rows=50, categories=True, counters=False)
 
 
 @dataclass(frozen=True)
@@ -34,23 +39,22 @@ class AnomalyTable(TrainingTable):
     """The known anomalies, encoded like `rows`."""
 
 
-def prepare(data: Any, options: AnomalyOptions, needs: Needs, run: Run) -> AnomalyTable:
+def prepare(data: Any, options: AnomalyOptions, run: Run) -> AnomalyTable:
     target = options.target
     if target is None:
         if options.normal is not None:
             raise InputError("`normal` is a label, so `target` must name the column of labels")
-        dataset = prepare_table(data, options, needs, run)
+        dataset = encode_table(data, options, NEEDS, run)
         none = np.full(len(dataset.rows), "")
         return AnomalyTable(
             **vars(dataset), labels=none, ordinary_labels=[], anomalies=dataset.rows[:0]
         )
-    frame = as_frame(data).rename(columns=str)
-    check_names(frame, [target])
+    frame = as_table(data)
     check_apart(options.columns or [], [target])
     labels, frame = labels_in(frame[target]), frame.drop(columns=target)
     options = options.model_copy(update={"target": None})
     # All rows are checked first, so that messages count them as the user does.
-    dataset = prepare_table(frame, options, needs, run)
+    dataset = encode_table(frame, options, NEEDS, run)
 
     counts = Counter(labels)
     if len(counts) > MOST_CATEGORIES:
@@ -66,7 +70,7 @@ def prepare(data: Any, options: AnomalyOptions, needs: Needs, run: Run) -> Anoma
     if not used.all():
         # Scales and categories must not come from the anomalies either.
         options = options.model_copy(update={"columns": [c.name for c in dataset.columns]})
-        dataset = prepare_table(frame[used], options, needs, replace(run, notices=[]))
+        dataset = encode_table(frame[used], options, NEEDS, replace(run, notices=[]))
     order, anomalies = time_order(frame[used]), dataset.rows[:0]
     if known.any():
         encoder = Encoder(dataset.columns, unseen_categories=True, any_gaps=True)

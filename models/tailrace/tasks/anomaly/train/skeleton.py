@@ -19,16 +19,12 @@ from tailrace.tasks.anomaly.train.contract import Sample, Scorer
 from tailrace.tasks.anomaly.train.cross_fitting import cross_fit
 from tailrace.tasks.anomaly.train.gaps import discounts, fit_gaps
 from tailrace.tasks.anomaly.train.graph import AnomalyGraph, Inputs
-from tailrace.tasks.anomaly.train.labels import AnomalyTable, prepare
+from tailrace.tasks.anomaly.train.labels import AnomalyTable
+from tailrace.tasks.anomaly.train.labels import prepare as prepare
 from tailrace.tasks.anomaly.train.screening import foreign_rows
 from tailrace.tasks.anomaly.validation import validate
-from tailrace.training.dataset import Needs
 from tailrace.training.layers.networks import in_chunks
 from tailrace.training.run import Run, Trained
-
-__all__ = ["NEEDS", "prepare", "train"]
-
-NEEDS = Needs(rows=50, categories=True, counters=False)
 
 _CHECKED_PARTS = 4
 

@@ -17,16 +17,17 @@ from tailrace.data.notes import listed, refuse_damaged
 from tailrace.data.time.ordering import time_order, times_of
 from tailrace.errors import InputError
 from tailrace.tasks.eta.options import EtaOptions
-from tailrace.tasks.eta.train.references import about
 from tailrace.training import dataset
 from tailrace.training.columns import describe
-from tailrace.training.dataset import Needs, TrainingTable
-from tailrace.training.fields import check_count, gridded, paired
+from tailrace.training.dataset import Needs, TrainingTable, as_table, encode_table
+from tailrace.training.fields import FEWEST_FIELDS, check_count, gridded, paired
+from tailrace.training.naming import about
 from tailrace.training.options import TaskOptions
 from tailrace.training.run import Run
 
 MOST_CELLS = 16_384
 MOST_COARSE_CELLS = 2048
+NEEDS = Needs(rows=FEWEST_FIELDS, categories=True, counters=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,29 +42,32 @@ class EtaData(TrainingTable):
     pool_times: Any
     grid: Grid | None = None
 
+    @property
+    def ranked_columns(self) -> list[Column]:
+        return self.targets.columns
 
-def prepare(data: Any, options: EtaOptions, needs: Needs, run: Run) -> EtaData:
+
+def prepare(data: Any, options: EtaOptions, run: Run) -> EtaData:
     if options.coordinates is not None or holds_fields(data):
-        return _from_fields(data, options, needs, run)
-    frame = as_frame(data).rename(columns=str)
+        return _from_fields(data, options, run)
+    frame = as_table(data)
     if options.target is None:
         raise InputError("task 'predict' needs a target: the column to predict")
     names = (
         [options.target] if isinstance(options.target, str) else [*dict.fromkeys(options.target)]
     )
-    dataset.check_names(frame, names)
     dataset.check_apart(options.columns or [], names)
     refuse_damaged(frame, names)
     inputs = frame.drop(columns=names)
-    table = _table(inputs, options, needs, run)
+    table = _table(inputs, options, run)
     targets = Encoder([_target(name, frame) for name in names], any_gaps=True)
     values, order = targets.table(frame), time_order(inputs)
     values = values if order is None else values[order]
     return _labelled(table, targets, values, np.isfinite(values).all(axis=1), options)
 
 
-def _table(inputs: Any, options: EtaOptions, needs: Needs, run: Run) -> TrainingTable:
-    return dataset.prepare(inputs, TaskOptions(columns=options.columns), needs, run)
+def _table(inputs: Any, options: EtaOptions, run: Run) -> TrainingTable:
+    return encode_table(inputs, TaskOptions(columns=options.columns), NEEDS, run)
 
 
 def _target(name: str, frame: Any) -> Column:
@@ -101,7 +105,7 @@ def _labelled(
     )
 
 
-def _from_fields(data: Any, options: EtaOptions, needs: Needs, run: Run) -> EtaData:
+def _from_fields(data: Any, options: EtaOptions, run: Run) -> EtaData:
     found = variables(data, options.coordinates)
     if isinstance(options.target, list):
         raise InputError("target: name one field")
@@ -113,7 +117,7 @@ def _from_fields(data: Any, options: EtaOptions, needs: Needs, run: Run) -> EtaD
     if options.columns is not None:
         found = {name: found[pick_field(found, name, "columns")] for name in options.columns}
     if found and all(variable.ndim == 1 for variable in found.values()):
-        return _from_numbers(found, fine.values, targets, options, needs, run)
+        return _from_numbers(found, fine.values, targets, options, run)
 
     elsewhere: Any = None
     if options.unlabelled is not None:
@@ -154,7 +158,6 @@ def _from_numbers(
     values: np.ndarray,
     targets: FieldEncoder,
     options: EtaOptions,
-    needs: Needs,
     run: Run,
 ) -> EtaData:
     """Fields from a few numbers a row, such as a storm's track and depth."""
@@ -164,6 +167,6 @@ def _from_numbers(
     if [*inputs.sizes.values()] != [len(values)]:
         raise InputError(f"the variables {listed(found)} must have one value for each field")
     # Fields are in time order already, and the table is put in the same.
-    table = _table(as_frame(inputs), options, needs, run)
+    table = _table(as_frame(inputs), options, run)
     labelled = _labelled(table, targets, values, ~targets.mostly_missing(values), options)
     return replace(labelled, target=None)

@@ -1,7 +1,6 @@
 """What a user gives as `reference`, turned into a law of the severity."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from tailrace.tails.settings import FitSettings
 from tailrace.tasks.eta.options import ReferenceOptions, StatedLaw
 from tailrace.tasks.eta.train import reference_law as laws
 from tailrace.training.clock import rows_per_year
+from tailrace.training.naming import about
 from tailrace.training.run import Run
 
 _FROM_RATE = 0.1
@@ -29,15 +29,6 @@ _FROM_RATE = 0.1
 _FARTHEST = 100
 # A season of days against all of them is still the same step.
 _SAME_STEP = 8
-
-
-@contextmanager
-def about(option: str) -> Iterator[None]:
-    """Say which of the several tables of a training run a complaint is about."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{option}: {error}") from None
 
 
 def read_law(

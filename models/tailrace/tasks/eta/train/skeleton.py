@@ -20,22 +20,18 @@ from tailrace.evaluate.fields import levels_at, rmse
 from tailrace.tasks.eta.options import EtaOptions
 from tailrace.tasks.eta.schema import EtaDetails
 from tailrace.tasks.eta.train.downscaler import WIDTH, Downscaling
-from tailrace.tasks.eta.train.inputs import EtaData, prepare
+from tailrace.tasks.eta.train.inputs import EtaData
+from tailrace.tasks.eta.train.inputs import prepare as prepare
 from tailrace.tasks.eta.train.learning import EtaProblem, fit_plain
 from tailrace.tasks.eta.train.observable import Observable
 from tailrace.tasks.eta.train.reference_law import ReferenceLaw
 from tailrace.tasks.eta.train.references import read_law
 from tailrace.tasks.eta.validation import SWEPT_SHAPES, EtaValidator, Maps
 from tailrace.training.clock import rows_per_year
-from tailrace.training.dataset import Needs
-from tailrace.training.fields import FEWEST_FIELDS, common_places
+from tailrace.training.fields import common_places
 from tailrace.training.layers.features import Features
 from tailrace.training.layers.networks import in_chunks, perceptron
 from tailrace.training.run import Run, Trained
-
-__all__ = ["NEEDS", "prepare", "train"]
-
-NEEDS = Needs(rows=FEWEST_FIELDS, categories=True, counters=False)
 
 _FEWEST_IN_POOL = 100
 _MOST_IN_POOL = 250_000

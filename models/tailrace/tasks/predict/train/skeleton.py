@@ -14,15 +14,13 @@ from torch import nn
 
 from tailrace.bundle.encoder import category_label
 from tailrace.bundle.manifest import Column
-from tailrace.data.frames import as_frame
 from tailrace.errors import InputError
 from tailrace.tasks.predict.options import PredictOptions
 from tailrace.tasks.predict.schema import PredictDetails
 from tailrace.tasks.predict.train.contract import FOLDS, Predictor, PredictProblem
 from tailrace.tasks.predict.train.region import origin_of
 from tailrace.tasks.predict.validation import Outputs, gathered, large_errors, validate
-from tailrace.training import dataset as datasets
-from tailrace.training.dataset import Needs, TrainingTable
+from tailrace.training.dataset import Needs, TrainingTable, as_table, encode_table
 from tailrace.training.layers.features import Features
 from tailrace.training.layers.networks import in_chunks
 from tailrace.training.layers.tail import standard_bounds
@@ -44,15 +42,15 @@ class PredictTable(TrainingTable):
     """The target's categories as the user wrote them: text, numbers or true and false."""
 
 
-def prepare(data: Any, options: PredictOptions, needs: Needs, run: Run) -> PredictTable:
+def prepare(data: Any, options: PredictOptions, run: Run) -> PredictTable:
     """A target of text, of categories or of just two values is a class."""
-    frame, labels = as_frame(data).rename(columns=str), {}
+    frame, labels = as_table(data), {}
     if options.target in frame and getattr(options, "level", None) is None:
         column = frame[options.target]
         if column.nunique() == 2 or options.classify or column.dtype == "category":
             labels = {category_label(label): label for label in column.dropna().unique().tolist()}
             frame = frame.assign(**{options.target: pd.Categorical(column)})
-    dataset = datasets.prepare(frame, options, needs, run)
+    dataset = encode_table(frame, options, NEEDS, run)
     assert dataset.target is not None
     if (count := len(dataset.target.categories)) > MOST_CLASSES:
         raise InputError(

@@ -6,11 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import nn
 
-from tailrace.tasks.quantile.options import QuantileOptions
 from tailrace.tasks.quantile.train.inputs import Wording
 from tailrace.tasks.quantile.train.learners.contract import (
     LearnerProblem,
-    constant_module,
     held_out,
 )
 from tailrace.tasks.quantile.train.learners.likelihoods import Gpd
@@ -78,12 +76,6 @@ class Head:
     settings: dict[str, Any] = field(default_factory=dict)
     figures: dict[str, float] = field(default_factory=dict)
     tables: dict[str, dict[str, Any]] = field(default_factory=dict)
-
-
-def fit_constant(excesses: Excesses, options: QuantileOptions, run: Run) -> Head:
-    """One GPD for all scaled excesses. On a volatility, that is McNeil and Frey (2000)."""
-    problem = excesses.problem
-    return Head([constant_module(problem.intercepts(), problem.inputs.shape[1], run)])
 
 
 def choose_threshold(tail: OutOfFoldRows, choices: list[int], most_rows: int, run: Run) -> int:

@@ -24,8 +24,7 @@ from tailrace.tasks.quantile.train.inputs import fit_front
 from tailrace.tasks.quantile.train.learners.contract import FOLDS
 from tailrace.tasks.quantile.train.reduction import fit_directions
 from tailrace.tasks.quantile.train.series import as_examples
-from tailrace.training.dataset import Needs, TrainingTable
-from tailrace.training.dataset import prepare as prepare
+from tailrace.training.dataset import Needs, TrainingTable, encode_table
 from tailrace.training.layers.tail import FEWEST_EXCESSES, fit_tail, standard_bounds
 from tailrace.training.run import Run, Trained
 
@@ -35,6 +34,10 @@ _KNOTS_A_SIDE = 5
 _HIGHER_KNOTS = 2
 _FEWEST_BEYOND_HIGHER = 100
 _WILD_RATIO = 100
+
+
+def prepare(data: Any, options: QuantileOptions, run: Run) -> TrainingTable:
+    return encode_table(data, options, NEEDS, run)
 
 
 def train(

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from tailrace.bundle.encoder import Encoder
 from tailrace.bundle.fields.severity import Severity
 from tailrace.bundle.manifest import Column
-from tailrace.data.frames import as_frame
 from tailrace.data.notes import listed
 from tailrace.data.wandering import note_wandering, wandering
 from tailrace.errors import InputError
@@ -25,8 +24,7 @@ from tailrace.tasks.scenario.train.margins import Margin, Margins
 from tailrace.tasks.scenario.train.periods import read_periods
 from tailrace.tasks.scenario.train.tails import fit_margins
 from tailrace.tasks.scenario.validation import ValidationSettings, draws_checked, validate
-from tailrace.training import dataset as datasets
-from tailrace.training.dataset import Needs, TrainingTable
+from tailrace.training.dataset import Needs, TrainingTable, as_table, encode_table
 from tailrace.training.run import Run, Trained
 
 NEEDS = Needs(rows=100, categories=False, counters=False, generated=True)
@@ -60,16 +58,16 @@ class ScenarioGraph(nn.Module):
         return rows if self.placing is None else rows @ self.placing
 
 
-def prepare(data: Any, options: ScenarioOptions, needs: Needs, run: Run) -> TrainingTable:
+def prepare(data: Any, options: ScenarioOptions, run: Run) -> TrainingTable:
     """A text that never changes, such as a station's name, is a label and is left out."""
-    frame = as_frame(data).rename(columns=str)
-    if options.columns is None and frame.columns.is_unique:
+    frame = as_table(data)
+    if options.columns is None:
         texts = frame.select_dtypes(include=["object", "string", "category"])
         labels = [name for name in texts if _is_label(texts[name])]
         for name in labels:
             run.warn("unused_column", f"Column {name!r} is not used: it holds one text only.")
         frame = frame.drop(columns=labels)
-    return datasets.prepare(frame, options, needs, run)
+    return encode_table(frame, options, NEEDS, run)
 
 
 def _is_label(values: pd.Series) -> bool:

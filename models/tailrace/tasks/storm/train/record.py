@@ -11,12 +11,12 @@ from tailrace.data.fields import as_fields, variables
 from tailrace.data.names import pick_field
 from tailrace.errors import InputError
 from tailrace.schema import sign_of
-from tailrace.tasks.eta.train.references import about
 from tailrace.tasks.storm.block_maxima import yearly_maxima
 from tailrace.tasks.storm.options import EtaFlowOptions, FieldOptions
 from tailrace.tasks.storm.validation import STORM_COLUMNS
-from tailrace.training.dataset import Needs, TrainingTable, folds
+from tailrace.training.dataset import TrainingTable, folds
 from tailrace.training.fields import Gridded, check_count, gridded
+from tailrace.training.naming import about
 from tailrace.training.run import Run
 
 _MOST_CELLS = 8192
@@ -37,7 +37,7 @@ class FieldRecord(TrainingTable):
     """A record of coarse fields, if the user gave one."""
 
 
-def prepare(data: Any, options: FieldOptions, needs: Needs, run: Run) -> FieldRecord:
+def prepare(data: Any, options: FieldOptions, run: Run) -> FieldRecord:
     found, sign = variables(data, options.coordinates), sign_of(options.tail)
     name = options.columns[0] if options.columns else None
     if len(options.columns or ()) > 1:

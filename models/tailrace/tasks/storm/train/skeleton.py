@@ -14,16 +14,12 @@ from tailrace.bundle.fields.severity import Severity
 from tailrace.tasks.scenario.train.periods import read_periods
 from tailrace.tasks.storm.options import FieldOptions
 from tailrace.tasks.storm.schema import StormDetails
-from tailrace.tasks.storm.train.record import FieldRecord, prepare
+from tailrace.tasks.storm.train.record import FieldRecord
+from tailrace.tasks.storm.train.record import prepare as prepare
 from tailrace.tasks.storm.validation import DRAWS_CHECKED, validate
-from tailrace.training.dataset import Needs
-from tailrace.training.fields import FEWEST_FIELDS, Gridded
+from tailrace.training.fields import Gridded
 from tailrace.training.layers.networks import in_chunks
 from tailrace.training.run import Run, Trained
-
-__all__ = ["NEEDS", "FieldGenerator", "periods_of", "prepare", "train"]
-
-NEEDS = Needs(rows=FEWEST_FIELDS, categories=False, counters=False, generated=True)
 
 _AREA_RATE = 0.05
 

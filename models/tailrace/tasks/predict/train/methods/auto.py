@@ -1,32 +1,20 @@
 """Chooses a predictor by hiding the outer shell of the rows from each, and scoring it there."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from tailrace.errors import InputError
-from tailrace.tasks.predict.options import AutoPredictOptions
+from tailrace.tasks.predict.options import METHODS, AutoPredictOptions
 from tailrace.tasks.predict.train.contract import Predictor, PredictProblem
-from tailrace.tasks.predict.train.methods import (
-    angular,
-    engression,
-    ordinary,
-    progression,
-    rare_event,
-)
 from tailrace.tasks.predict.train.region import Polar
 from tailrace.tasks.predict.train.skeleton import outputs_of
+from tailrace.training.options import candidates
 from tailrace.training.run import Run
 
-_FITS: dict[str, Callable[[PredictProblem, AutoPredictOptions, Run], Predictor]] = {
-    "progression": progression.fit,
-    "angular": angular.fit,
-    "engression": engression.fit,
-    "ordinary": ordinary.fit,
-    "rare-event": rare_event.fit,
-}
+_CANDIDATES = candidates(METHODS)
+_FITS = {method.name: method.load() for method in METHODS if method.name != "auto"}
 _FEWEST_OUTER = 20
 _LARGEST_SHARE = 0.3
 _MOST_ROWS_SCORED = 2000
@@ -34,7 +22,7 @@ _MOST_ROWS_TRIED = 20_000
 
 
 def fit(problem: PredictProblem, options: AutoPredictOptions, run: Run) -> Predictor:
-    names = ["angular", "ordinary"] if problem.classes else list(_FITS)[:4]
+    names = [method.name for method in _CANDIDATES if method.classifies or not problem.classes]
     tables = {}
     if options.level is None and options.tail != "upper":
         raise InputError("tail is the side of an event: give a level too, or method rare-event")

@@ -1,31 +1,16 @@
 """`auto`: the blend of the other methods whose GPD best predicts held-out excesses."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 from scipy.optimize import minimize
 
-from tailrace.tasks.quantile.options import ErfOptions, GbexOptions, LinearOptions, QuantileOptions
-from tailrace.tasks.quantile.train.contract import Excesses, Head, fit_constant
+from tailrace.tasks.quantile.options import METHODS, ForecastOptions, QuantileOptions
+from tailrace.tasks.quantile.train.contract import Excesses, Head
 from tailrace.tasks.quantile.train.learners.contract import FOLDS, held_out, predict, then
-from tailrace.tasks.quantile.train.methods import additive, eqrn, erf, gbex, student, weissman
+from tailrace.tasks.quantile.train.methods import constant
+from tailrace.training.options import candidates
 from tailrace.training.run import Run
 
-FitHead = Callable[[Excesses, Any, Run], Head]
-
-# Each method with its options and the least effort at which it is tried.
-_CANDIDATES: dict[str, tuple[FitHead, type[QuantileOptions], float]] = {
-    "constant": (fit_constant, QuantileOptions, 0),
-    "student": (student.fit, QuantileOptions, 0),
-    "linear": (additive.fit_linear, LinearOptions, 0),
-    "gam": (additive.fit_gam, QuantileOptions, 0),
-    "weissman": (weissman.fit, QuantileOptions, 0.5),
-    "gbex": (gbex.fit, GbexOptions, 0.5),
-    "eqrn": (eqrn.fit, QuantileOptions, 0.5),
-    "erf": (erf.fit, ErfOptions, 1),
-    "eqrn-recurrent": (eqrn.fit_recurrent, QuantileOptions, 2),
-}
+_CANDIDATES = candidates(METHODS)
 # These also learn what the columns do from a lower threshold, where there are more excesses.
 _ALSO_LOWER = ("gam", "gbex", "eqrn")
 _KNOTS_LOWER = 2
@@ -40,20 +25,23 @@ def fit(excesses: Excesses, options: QuantileOptions, run: Run) -> Head:
 
 
 def fit_candidates(excesses: Excesses, options: QuantileOptions, run: Run) -> dict[str, Head]:
+    """Each candidate's fit, after the constant GPD that they are compared with."""
     tail = excesses.tail
     jobs = [
-        (name, name, excesses)
-        for name, (*_, effort) in _CANDIDATES.items()
-        if effort <= options.effort and (tail.steps or name != "eqrn-recurrent")
+        (method.name, method, excesses)
+        for method in _CANDIDATES
+        if method.least_effort <= options.effort
+        and (tail.steps or not issubclass(method.options, ForecastOptions))
     ]
     if options.effort >= 1 and (lower := tail.excesses(tail.last - _KNOTS_LOWER)):
         wider = Excesses(lower[0].at_most(options.most_rows, run), lower[1], tail)
-        jobs += [(f"{name}, lower threshold", name, wider) for name in _ALSO_LOWER]
-    heads = {}
-    for at, (label, name, given) in enumerate(jobs):
-        method, schema, _ = _CANDIDATES[name]
+        jobs += [
+            (f"{name}, lower threshold", m, wider) for name, m, _ in jobs if name in _ALSO_LOWER
+        ]
+    heads = {"constant": constant.fit(excesses, options, run)}
+    for at, (label, method, given) in enumerate(jobs):
         part = run.part(at / len(jobs), (at + 1) / len(jobs), f"fitting the tail: {label}")
-        head = method(given, schema(**options.model_dump()), part)
+        head = _CANDIDATES[method](given, method.options(**options.model_dump()), part)
         heads[label] = head if given is excesses else _recentred(head, excesses, run)
     return heads
 

@@ -9,10 +9,11 @@ import numpy as np
 from sklearn.tree import DecisionTreeRegressor
 
 from tailrace.tasks.quantile.options import GbexOptions
-from tailrace.tasks.quantile.train.contract import Excesses, Head, fit_constant
+from tailrace.tasks.quantile.train.contract import Excesses, Head
 from tailrace.tasks.quantile.train.learners.boosting import fit_boosted
 from tailrace.tasks.quantile.train.learners.contract import FOLDS, LearnerProblem
 from tailrace.tasks.quantile.train.learners.rules import MOST_RULES, rule_module, tree_rules
+from tailrace.tasks.quantile.train.methods import constant
 from tailrace.training.run import Run
 
 _RATES = (0.1, 0.04)
@@ -62,7 +63,7 @@ def _fit_tree(excesses: Excesses, options: GbexOptions, run: Run) -> Head:
         "shape": shape,
     }
     if len(leaves) == 1:
-        return Head(fit_constant(excesses, options, run).modules, tables={"tree": table})
+        return Head(constant.fit(excesses, options, run).modules, tables={"tree": table})
     flat = np.vstack([values.reshape(len(leaves), -1), np.zeros(2 * FOLDS)])
     module = rule_module([rule for rule, _ in leaves], flat, problem.inputs.shape[1], run)
     return Head([module], tables={"tree": table})

@@ -5,7 +5,6 @@ corners. It is cross-validated over all rows, since one fold holds too few extre
 """
 
 from collections.abc import Callable
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -19,29 +18,15 @@ from tailrace.tasks.scenario.train.contract import FOLDS, Copula, CopulaGenerato
 from tailrace.tasks.scenario.train.draws import draw
 from tailrace.tasks.scenario.train.groups import independent_groups, linked, side_by_side
 from tailrace.tasks.scenario.train.persistence import corner_counts
+from tailrace.training.options import Method, candidates
 from tailrace.training.run import Run
 
 Candidate = Callable[[Copula, Run], CopulaGenerator]
 
 _BASELINE = "gaussian-copula"
-# From the simplest on, each with the least effort at which it is tried.
-_CANDIDATES = {
-    _BASELINE: 0,
-    "student-copula": 0,
-    "heffernan-tawn": 0,
-    "pareto-flow": 2,
-    "comet": 2,
-    "spar": 3,
-    "evt-vae": 5,
-    "evt-gan": 5,
-    "pareto-gan": 5,
-}
-# Imported now, so that the libraries they load are held to one thread while training.
-_METHODS = {
-    line.name: (resolve_name(line.fit), line.options)
-    for line in METHODS
-    if line.name in _CANDIDATES
-}
+_CANDIDATES = candidates(METHODS)
+# The methods that need more than the least effort are the networks.
+_NETWORKS = {method.name for method in _CANDIDATES if method.least_effort}
 _CHANCES = np.array([0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002])
 # The rows are turned so that the corner which matters, and counts most, is the upper one.
 _CORNER_WEIGHTS = np.array([[1, 0.25], [0.25, 0.5]])
@@ -55,8 +40,9 @@ _MOST_ROWS_TRIED = 50_000
 def fit(copula: Copula, options: AutoScenarioOptions, run: Run) -> CopulaGenerator:
     logits = copula.logits.cpu().numpy()
     groups, plain = independent_groups(logits.astype(np.float64))
-    names = [name for name, effort in _CANDIDATES.items() if options.effort >= effort]
-    fits = {name: _method(name, options) for name in names}
+    fits = {
+        m.name: _with_options(m, options) for m in _CANDIDATES if m.least_effort <= options.effort
+    }
     chosen: list[tuple[str, np.ndarray]] = []
     tried: dict[str, list[Any]] = {"columns": [], "method": [], "score": [], "kept": []}
     for at, group in enumerate(groups):
@@ -72,9 +58,10 @@ def fit(copula: Copula, options: AutoScenarioOptions, run: Run) -> CopulaGenerat
         tried["columns"] += [listed(own.names, 3)] * len(scores)
         tried["method"] += scores
         tried["score"] += [(score - scores[_BASELINE]).sum() for score in scores.values()]
-        tried["kept"] += ["yes" * (name == best) for name in scores]
+        tried["kept"] += ["yes" if name == best else "" for name in scores]
     # One Gaussian copula for all that need no more also keeps the correlations too weak to see.
-    chosen += [(_BASELINE, plain)] * bool(len(plain))
+    if len(plain):
+        chosen.append((_BASELINE, plain))
 
     def assemble(copula: Copula, run: Run) -> CopulaGenerator:
         parts = [
@@ -87,7 +74,7 @@ def fit(copula: Copula, options: AutoScenarioOptions, run: Run) -> CopulaGenerat
 
     generator = assemble(copula, run.part(0.85, 1, "learning the dependence"))
     return generator._replace(
-        refit=assemble if all(_CANDIDATES[name] == 0 for name, _ in chosen) else None,
+        refit=None if any(name in _NETWORKS for name, _ in chosen) else assemble,
         settings={
             "chosen": [
                 {"method": name, "columns": copula.of_columns(g).names} for name, g in chosen
@@ -97,10 +84,9 @@ def fit(copula: Copula, options: AutoScenarioOptions, run: Run) -> CopulaGenerat
     )
 
 
-def _method(name: str, options: AutoScenarioOptions) -> Candidate:
-    fit, schema = _METHODS[name]
-    own = schema(**options.model_dump(include=set(schema.model_fields)))
-    return lambda copula, run: fit(copula, own, run)
+def _with_options(method: Method, options: AutoScenarioOptions) -> Candidate:
+    own = options.part(method.options)
+    return lambda copula, run: _CANDIDATES[method](copula, own, run)
 
 
 def _cross_validate(
@@ -132,7 +118,7 @@ def _cross_validate(
         for at, (name, fit) in enumerate(fits.items()):
             done = (fold * len(fits) + at) / (FOLDS * len(fits))
             part = run.part(done, done + 1 / (FOLDS * len(fits)))
-            generator = fit(nested if _CANDIDATES[name] else trial, part)
+            generator = fit(nested if name in _NETWORKS else trial, part)
             drawn = draw(generator, round(_DRAWS * min(effort, 2)), run)
             scores[name][fold] = (
                 weights * _tail_scores(seen, len(trial.held_out), drawn, chances)
@@ -158,7 +144,7 @@ def _simplest_good(scores: dict[str, np.ndarray]) -> str:
     best = _BASELINE
     for name, score in scores.items():
         gain = score - scores[best]
-        error = gain.std(ddof=1) * np.sqrt(len(gain)) if _CANDIDATES[name] else 0
+        error = gain.std(ddof=1) * np.sqrt(len(gain)) if name in _NETWORKS else 0
         if gain.sum() > max(error, _LEAST_GAIN):
             best = name
     return best
