@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tailrace.data.notes import listed, shown
@@ -22,8 +22,11 @@ _QUANTITY = re.compile(
 )
 _IDENTIFIER = re.compile(
     r"(.* )?(id|no|nr)|station|stn|site|staid|souid|wban|usaf|index|row ?names?|unnamed \d+"
-    r"|station (number|code)|site (number|code)|lat|latitude|lon|longitude|agency cd|eor"
+    r"|station (number|code)|site (number|code)|agency cd|eor"
 )
+_COORDINATES = ("lat", "latitude", "lon", "longitude")
+# Endings that measurements have too: air quality, soil Cd, roadside NO, a price index.
+_AMBIGUOUS = re.compile(r"(?!site |station )(.* )?(quality|cd|no|index)")
 _FLAG = re.compile(
     r"(.* )?(cd|flags?|qc|qa|quality|qualifiers?|attributes|symbol|codes?|qflag)"
     r"|sym|qcode|qual|(code )?(statut|qualification|methode|continuite)"
@@ -67,7 +70,16 @@ def names_quantity(name: Any) -> bool:
 
 def names_identifier(name: Any) -> bool:
     # A lone NO is nitric oxide.
-    return _IDENTIFIER.fullmatch(plain(name)) is not None and name != "NO"
+    return names_coordinate(name) or (name != "NO" and bool(_IDENTIFIER.fullmatch(plain(name))))
+
+
+def names_coordinate(name: Any) -> bool:
+    return plain(name) in _COORDINATES
+
+
+def is_ambiguous(name: Any) -> bool:
+    """Whether the name of a flag or an identifier could also be that of a measurement."""
+    return _AMBIGUOUS.fullmatch(plain(name)) is not None
 
 
 def names_bounds(name: Any) -> bool:
@@ -80,7 +92,7 @@ def names_flag(name: Any) -> bool:
 
 def find_name(wanted: Any, names: Iterable[Any], kind: str = "column") -> Any:
     """The one of `names` that a user means, whatever its case, padding or unit in brackets."""
-    names = list(names)
+    names = names if isinstance(names, dict) else list(names)  # A dict finds exact names quickly.
     if wanted in names:
         return wanted
     for simplify in (_trimmed, plain, _without_unit):
@@ -90,6 +102,16 @@ def find_name(wanted: Any, names: Iterable[Any], kind: str = "column") -> Any:
         if matches:
             raise InputError(f"{kind} {shown(wanted)} could be any of {listed(matches)}")
     raise InputError(f"there is no {kind} {shown(wanted)}; the {kind}s are {listed(names)}")
+
+
+def pick_field(found: Mapping[str, Any], name: str | None, option: str) -> str:
+    """The name of the variable that `name` means, or else of the one with the most dimensions."""
+    if name is not None:
+        return find_name(name, found, "variable")
+    most = max((variable.ndim for variable in found.values()), default=0)
+    if len(widest := [key for key, variable in found.items() if variable.ndim == most]) != 1:
+        raise InputError(f"name the variable to use with `{option}`: one of {listed(found)}")
+    return widest[0]
 
 
 def _trimmed(name: Any) -> str:

@@ -1,11 +1,12 @@
 """The anomaly task's options and its lines of the method table. It imports no torch."""
 
+from functools import partial
 from typing import Literal
 
 from pydantic import Field
 
 from tailrace.schema import ColumnName, Count, Number
-from tailrace.training.options import Method, TaskOptions
+from tailrace.training.options import Method, TaskArguments, TaskOptions
 
 
 class AnomalyOptions(TaskOptions):
@@ -60,21 +61,28 @@ class EvmOptions(AnomalyOptions):
     """The most training rows kept in the model. Scoring time and size grow with it."""
 
 
-_SCHEMAS: dict[str, type[AnomalyOptions]] = {
-    "auto": NeighbourOptions,
-    "knn": KnnOptions,
-    "gpd-classifier": GpdClassifierOptions,
-    "gmm": GmmOptions,
-    "damex": DamexOptions,
-    "angular": ExtremeOptions,
-    "evm": EvmOptions,
-}
-METHODS = tuple(
-    Method(
-        "anomaly",
-        name,
-        f"tailrace.tasks.anomaly.train.methods.{name.replace('-', '_')}:fit",
-        schema,
-    )
-    for name, schema in _SCHEMAS.items()
+class AnomalyArguments(TaskArguments, total=False):
+    """The options of all anomaly methods, as keyword arguments of `train`."""
+
+    normal: str | bool | int | None
+    trim: bool
+    folds: int
+    reference_rows: int
+    neighbours: int
+    components: int | None
+    tail: Literal["upper", "lower", "both"]
+    epsilon: float
+    tail_size: int
+
+
+_HOME = "tailrace.tasks.anomaly.train.methods"
+_method = partial(Method, "anomaly")
+METHODS = (
+    _method("auto", f"{_HOME}.auto:fit", NeighbourOptions),
+    _method("knn", f"{_HOME}.knn:fit", KnnOptions),
+    _method("gpd-classifier", f"{_HOME}.gpd_classifier:fit", GpdClassifierOptions),
+    _method("gmm", f"{_HOME}.gmm:fit", GmmOptions),
+    _method("damex", f"{_HOME}.damex:fit", DamexOptions),
+    _method("angular", f"{_HOME}.angular:fit", ExtremeOptions),
+    _method("evm", f"{_HOME}.evm:fit", EvmOptions),
 )

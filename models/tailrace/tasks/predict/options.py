@@ -1,9 +1,11 @@
 """The predict task's options and its lines of the method table. It imports no torch."""
 
+from functools import partial
+
 from pydantic import Field
 
 from tailrace.schema import ColumnName, Number, Tail
-from tailrace.training.options import Method, NetworkOptions, TaskOptions
+from tailrace.training.options import Method, NetworkOptions, TailModelArguments, TaskOptions
 
 
 class PredictOptions(TaskOptions, NetworkOptions):
@@ -32,19 +34,21 @@ class AutoPredictOptions(AngularOptions, RareEventOptions):
     """If given, the method is `rare-event`, and the event is a target beyond this."""
 
 
-def _line(name: str, options: type[PredictOptions]) -> Method:
-    return Method(
-        "predict",
-        name,
-        f"tailrace.tasks.predict.train.methods.{name.replace('-', '_')}:fit",
-        options,
-    )
+class PredictArguments(TailModelArguments, total=False):
+    """The options of all predict methods but `eta`, as keyword arguments of `train`."""
+
+    classify: bool
+    lasso: float | None
+    level: float | None
 
 
-METHODS: tuple[Method, ...] = (
-    _line("auto", AutoPredictOptions),
-    _line("angular", AngularOptions),
-    _line("progression", PredictOptions),
-    _line("engression", PredictOptions),
-    _line("rare-event", RareEventOptions),
+_HOME = "tailrace.tasks.predict.train.methods"
+_method = partial(Method, "predict")
+METHODS = (
+    _method("auto", f"{_HOME}.auto:fit", AutoPredictOptions),
+    _method("angular", f"{_HOME}.angular:fit", AngularOptions, rank=2, classifies=True),
+    _method("progression", f"{_HOME}.progression:fit", PredictOptions, rank=1),
+    _method("engression", f"{_HOME}.engression:fit", PredictOptions, rank=3),
+    _method("rare-event", f"{_HOME}.rare_event:fit", RareEventOptions),
+    _method("ordinary", f"{_HOME}.ordinary:fit", PredictOptions, rank=4, classifies=True),
 )

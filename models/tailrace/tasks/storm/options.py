@@ -1,10 +1,12 @@
 """The options of the field generators and their lines of the method table. It imports no torch."""
 
+from functools import partial
+
 from pydantic import Field
 
 from tailrace.schema import Count
-from tailrace.tasks.eta.options import PlacedOptions, ReferenceOptions
-from tailrace.tasks.scenario.options import SeverityOptions
+from tailrace.tasks.eta.options import PlacedOptions, ReferenceArguments, ReferenceOptions
+from tailrace.tasks.scenario.options import ScenarioArguments, SeverityOptions
 from tailrace.training.options import Method
 
 
@@ -29,13 +31,17 @@ class BrownResnickOptions(FieldOptions):
     """Let dependence reach further along one axis than across it."""
 
 
-def _line(name: str, options: type[FieldOptions]) -> Method:
-    fit = f"tailrace.tasks.storm.train.methods.{name.replace('-', '_')}:fit"
-    return Method("scenario", name, fit, options, for_yearly_maxima=name == "evtgan")
+class StormArguments(ScenarioArguments, ReferenceArguments, total=False):
+    """The options of all scenario methods, for tables or fields, as keywords of `train`."""
+
+    coarse_cells: int
+    anisotropic: bool
 
 
+_HOME = "tailrace.tasks.storm.train.methods"
+_method = partial(Method, "scenario")
 METHODS = (
-    _line("eta-flow", EtaFlowOptions),
-    _line("evtgan", EvtganOptions),
-    _line("brown-resnick", BrownResnickOptions),
+    _method("eta-flow", f"{_HOME}.eta_flow:fit", EtaFlowOptions),
+    _method("evtgan", f"{_HOME}.evtgan:fit", EvtganOptions, for_yearly_maxima=True),
+    _method("brown-resnick", f"{_HOME}.brown_resnick:fit", BrownResnickOptions),
 )

@@ -1,15 +1,16 @@
 """What a user gives as `reference`, turned into a law of the severity."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tailrace.bundle.encoder import Encoder
 from tailrace.bundle.fields.encoder import FieldEncoder
-from tailrace.data.fields import as_fields, holds_fields, pick_field, variables
+from tailrace.data.containers import is_xarray
+from tailrace.data.fields import as_fields, holds_fields, variables
 from tailrace.data.frames import with_times
+from tailrace.data.names import pick_field
 from tailrace.data.series import Series, as_series, pick_column
 from tailrace.data.time.ordering import times_of
 from tailrace.errors import InputError
@@ -20,6 +21,7 @@ from tailrace.tails.settings import FitSettings
 from tailrace.tasks.eta.options import ReferenceOptions, StatedLaw
 from tailrace.tasks.eta.train import reference_law as laws
 from tailrace.training.clock import rows_per_year
+from tailrace.training.naming import about
 from tailrace.training.run import Run
 
 _FROM_RATE = 0.1
@@ -27,15 +29,6 @@ _FROM_RATE = 0.1
 _FARTHEST = 100
 # A season of days against all of them is still the same step.
 _SAME_STEP = 8
-
-
-@contextmanager
-def about(option: str) -> Iterator[None]:
-    """Say which of the several tables of a training run a complaint is about."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{option}: {error}") from None
 
 
 def read_law(
@@ -123,7 +116,7 @@ def _severities(
         if column is not None:
             given = (found := variables(given))[pick_field(found, column, "reference_column")]
         times = None
-        if hasattr(given, "coords"):
+        if is_xarray(given):
             given, times, _ = as_fields(targets.variable_of(given))
     else:
         given = with_times(given).rename(columns=str)
