@@ -1,10 +1,12 @@
 """What can be set on a fit and asked of it, the same in Python, CLI, REST and gRPC."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal, Self, TypedDict
 
 from pydantic import Field, model_validator
 
-from tailrace.schema import Count, Number, Options, Positive, Tail
+from tailrace.schema import Count, Number, Options, Positive, Tail, sign_of
+from tailrace.typing import ArrayConvertible
 
 ESTIMATOR_VERSION = 1
 """Part of every cache key. Raise it when the same data and settings give another fit."""
@@ -12,6 +14,7 @@ ESTIMATOR_VERSION = 1
 Distribution = Literal["auto", "gev", "gumbel", "glo", "lp3", "r_largest", "gpd", "point_process"]
 Estimator = Literal["auto", "mle", "penalised", "lmoments", "bayes", "hill", "moments"]
 Interval = Literal["auto", "corrected", "profile", "delta", "bootstrap", "posterior"]
+Block = Literal["auto", "year", "calendar_year", "water_year", "none"]
 
 Probability = Annotated[Number, Field(ge=1e-15, lt=1)]
 Month = Annotated[Count, Field(ge=1, le=12)]
@@ -43,7 +46,7 @@ class FitSettings(Options):
     record_years: Positive | None = None
     """How many years were observed, for a list of events. It replaces what the times would say."""
 
-    block: Literal["auto", "year", "calendar_year", "water_year", "none"] = "auto"
+    block: Block = "auto"
     """How maxima are taken. `auto` keeps annual peaks and values without times as they are, and
     otherwise is `year`. A water year starts in October. `none` takes each value as a maximum."""
     year_start: Month | None = None
@@ -76,7 +79,7 @@ class FitSettings(Options):
     historical_years: Annotated[Count, Field(ge=1, le=100_000)] | None = None
     """How many years outside the record the historical evidence covers."""
     perception_threshold: Number | None = None
-    """The level that no historical year passed unnoticed; by default the least historical peak."""
+    """The level beyond which every historical peak was noted; by default the least of them."""
     censor_below: Number | None = None
     """Maxima below this count only as being below it: low outliers, or a gauge's base."""
     regional_skew: Annotated[Number, Field(ge=-3, le=3)] | None = None
@@ -89,18 +92,56 @@ class FitSettings(Options):
     @property
     def sign(self) -> float:
         """What values are multiplied by so that large is extreme."""
-        return 1.0 if self.tail == "upper" else -1.0
+        return float(sign_of(self.tail))
+
+
+class FamilyArguments(TypedDict, total=False):
+    """The `FitSettings` apart from `distribution`, as keyword arguments."""
+
+    tail: Tail
+    estimator: Estimator
+    threshold: float | Literal["auto"]
+    threshold_column: str | None
+    decluster: bool | Literal["auto"]
+    run_length: float | Literal["auto"]
+    observations_per_year: float | None
+    record_years: float | None
+    block: Block
+    year_start: int | None
+    months: Sequence[int]
+    min_coverage: float
+    largest: int | None
+    fixed_location: float | None
+    fixed_scale: float | None
+    fixed_shape: float | None
+    location_covariates: Sequence[str]
+    scale_covariates: Sequence[str]
+    shape_covariates: Sequence[str]
+    rate_covariates: Sequence[str]
+    historical_peaks: Sequence[float] | ArrayConvertible
+    historical_years: int | None
+    perception_threshold: float | None
+    censor_below: float | None
+    regional_skew: float | None
+    regional_skew_mse: float | None
+    pool: Sequence[str]
+
+
+class FitArguments(FamilyArguments, total=False):
+    """`FitSettings` as keyword arguments."""
+
+    distribution: Distribution
 
 
 class LevelQuery(Options):
-    """What is asked of a fit."""
+    """The return levels and other quantities to compute from a fit."""
 
     periods: Annotated[tuple[Positive, ...], Field(max_length=100)] = ()
     """Return periods, in the answer's `period_unit`. By default a usual set."""
     annual_probabilities: Annotated[tuple[Probability, ...], Field(max_length=100)] = ()
     """Chances of an exceedance in one year, instead of `periods`."""
     confidence: Annotated[Number, Field(ge=0.5, le=0.9999)] = 0.95
-    """How often an interval should hold the truth."""
+    """The confidence level of the intervals."""
     interval: Interval = "auto"
     """`auto` is `corrected` (profile likelihood with a higher-order correction) where there is
     a likelihood, `posterior` for the `bayes` estimator, and `bootstrap` otherwise."""
@@ -115,7 +156,7 @@ class LevelQuery(Options):
     design_life: Annotated[Count, Field(ge=1, le=10_000)] | None = None
     """Adds to each level and value the chance of an exceedance within this many years."""
     covariate_values: Annotated[dict[str, Number], Field(max_length=32)] = Field(default={})
-    """Where effective levels are wanted. By default the last time, and other covariates' means."""
+    """The covariate values to give levels at. By default the last time, and the others' means."""
     goodness_of_fit: bool = False
     """Adds an Anderson-Darling test, with a p-value from refitting simulated records."""
 
@@ -124,3 +165,19 @@ class LevelQuery(Options):
         if self.periods and self.annual_probabilities:
             raise ValueError("give periods or annual_probabilities, not both")
         return self
+
+
+class LevelArguments(TypedDict, total=False):
+    """`LevelQuery` as keyword arguments."""
+
+    periods: Sequence[float] | ArrayConvertible
+    annual_probabilities: Sequence[float] | ArrayConvertible
+    confidence: float
+    interval: Interval
+    seed: int
+    return_period_of: Sequence[float] | ArrayConvertible
+    value_at_risk: Sequence[float] | ArrayConvertible
+    expected_shortfall: Sequence[float] | ArrayConvertible
+    design_life: int | None
+    covariate_values: Mapping[str, float]
+    goodness_of_fit: bool

@@ -2,7 +2,7 @@
 
 import re
 from datetime import timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypedDict
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -22,7 +22,7 @@ def seconds_of(duration: str) -> float:
     return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_TERM, duration))
 
 
-def _spelled(given: Any) -> Any:
+def _as_text(given: Any) -> Any:
     return f"{given.total_seconds():.6f}s" if isinstance(given, timedelta) else given
 
 
@@ -31,11 +31,11 @@ def _valid(duration: str) -> str:
     return duration
 
 
-Duration = Annotated[str, Field(max_length=40), BeforeValidator(_spelled), AfterValidator(_valid)]
+Duration = Annotated[str, Field(max_length=40), BeforeValidator(_as_text), AfterValidator(_valid)]
 
 
 class StreamSettings(Options):
-    """How a stream judges its points and keeps its peaks."""
+    """How a stream scores its observations and keeps its peaks."""
 
     false_alarm_rate: Annotated[Number, Field(ge=LEAST_RATE, le=GREATEST_RATE)] | None = None
     """The share of ordinary points that are flagged as anomalies; 0.001 if neither this nor
@@ -46,7 +46,7 @@ class StreamSettings(Options):
     """Which extremes matter. With `both`, each side has half of the false alarms."""
     drift: Literal["auto", "off"] = "auto"
     """`auto` follows a moving level and scale, and daily and weekly seasons, once the data shows
-    any. `off` judges every point against the whole past."""
+    any. `off` compares every point with the whole past."""
     sustain: Annotated[Count, Field(ge=0, le=100_000)] | Duration | None = None
     """How long anomalies must last before an alarm fires: a duration such as `5m`, which needs
     times, or a number of observations."""
@@ -75,3 +75,18 @@ class StreamSettings(Options):
     @property
     def needs_times(self) -> bool:
         return self.false_alarm_every is not None or isinstance(self.sustain, str)
+
+
+class StreamArguments(TypedDict, total=False):
+    """`StreamSettings` as keyword arguments."""
+
+    false_alarm_rate: float | None
+    false_alarm_every: str | timedelta | None
+    tail: Literal["upper", "lower", "both"]
+    drift: Literal["auto", "off"]
+    sustain: int | str | timedelta | None
+    resolve_after: int
+    warm_up: int
+    decluster: bool
+    run_length: float | Literal["auto"]
+    observations_per_year: float | None
