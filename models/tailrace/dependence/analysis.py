@@ -1,165 +1,45 @@
 """`extremal_dependence`: which columns are extreme together, and whether that lasts further out."""
 
-import math
-from collections.abc import Iterable
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Unpack
 
-import numpy as np
 import pandas as pd
 
-from tailrace.data.notes import listed, shown
-from tailrace.dependence import angles, graphs, husler_reiss, ranks
 from tailrace.dependence.answer import dependence_answer
 from tailrace.dependence.answer_schema import DependenceAnswer
-from tailrace.dependence.pairs import Ladder
-from tailrace.dependence.settings import DependenceOptions
-from tailrace.dependence.table import SeriesTable, as_coordinates, read_table
-from tailrace.errors import InputError, Notice
-
-_CURVES = [f"{name}{end}" for name in ("chi", "chi_bar") for end in ("", "_lower", "_upper")]
-_MEMBER_FROM = 0.5
+from tailrace.dependence.parts import DependenceParts
+from tailrace.dependence.settings import DependenceArguments, DependenceOptions
+from tailrace.dependence.table import as_coordinates, read_table
+from tailrace.tails.display import html_table
+from tailrace.typing import TableLike, with_settings
 
 
-class GraphModel(NamedTuple):
-    """A fitted Hüsler-Reiss model. Its precision is 0 for every pair that is not an edge."""
+class ExtremalDependence(DependenceParts):
+    """What `extremal_dependence` returns. Each part is computed when it is first read.
 
-    method: str
-    penalty: float | None
-    edges: list[tuple[Any, Any]]
-    variogram: pd.DataFrame
-    precision: pd.DataFrame
-    chi: pd.DataFrame
+    Matrices are DataFrames, labelled by column.
 
-
-class Components(NamedTuple):
-    rank: int
-    loadings: pd.DataFrame
-    """Columns by components."""
-    explained: np.ndarray
-    """The share of held-out extremes that each component explains, also those past the rank."""
-
-
-class Clusters(NamedTuple):
-    centres: pd.DataFrame
-    """Clusters by columns, each of length 1, the commonest first."""
-    shares: np.ndarray
-    members: list[list[Any]]
-    """For each cluster, the columns with at least half of its largest weight."""
-
-
-def extremal_dependence(data: Any, **options: Any) -> "ExtremalDependence":
-    """How the extremes of a table's columns go together. See `DependenceOptions`.
-
-    Only ranks are used, so units do not matter. Each part is computed when it is first read.
+    Attributes
+    ----------
+    chi : DataFrame
+        The probability that one column is extreme, given that another is. NaN for a pair that is
+        seldom observed together.
+    columns : list
+        The columns that were compared.
+    rows : int
+        How many rows the table has.
+    probability : float
+        The share of each column's values that are not extreme.
+    warnings : list
+        Warnings about the data, each with a `code` and a `message`.
     """
-    given = options | {"coordinates": as_coordinates(options.get("coordinates"))}
-    if hasattr(given.get("columns"), "tolist"):
-        given["columns"] = given["columns"].tolist()
-    checked = DependenceOptions.checked({k: v for k, v in given.items() if v is not None})
-    return ExtremalDependence(read_table(data, checked.columns), checked)
-
-
-class ExtremalDependence:
-    """What `extremal_dependence` found. Matrices are DataFrames, labelled by column."""
-
-    def __init__(self, table: SeriesTable, options: DependenceOptions) -> None:
-        self.options, self.rows = options, table.series.shape[1]
-        self.warnings: list[Notice] = list(table.notices)
-        series = table.series
-        if options.tail == "lower":
-            np.negative(series, out=series)
-        seen = ~np.isnan(series)
-        usual = int(np.median(seen.sum(axis=1))) or self.rows
-        self._rate = 1 - options.probability if options.probability else ranks.usual_rate(usual)
-        self._graph_rate = self._rate if options.probability else ranks.graph_rate(usual)
-        self.probability = 1 - self._rate
-        """The share of each column's values that are not extreme."""
-        flags = ranks.beyond(series, self._rate)
-        kept = self._with_tails(table.labels, flags.sum(axis=1))
-        self.columns = [label for label, keep in zip(table.labels, kept, strict=True) if keep]
-        self._series, flags, seen = (a if kept.all() else a[kept] for a in (series, flags, seen))
-        self.chi = self._frame(ranks.chi_matrix(flags, seen))
-        """The chance that one column is extreme if another is. NaN if they are seldom both seen."""
-        self._ladders: dict[str, Ladder] = {}
-        self._check_options()
-        if not seen.all():
-            gappy = listed(self.columns[at] for at in np.flatnonzero(~seen.all(axis=1)))
-            message = f"Values are missing in {gappy}. Each pair uses the rows that hold both."
-            self.warnings.append(Notice("missing_values", message))
-
-    @cached_property
-    def pairs(self) -> pd.DataFrame:
-        """For both tails: chi, chi-bar and eta with their bands, and a verdict. Strongest first."""
-        first, second = np.triu_indices(len(self.columns), 1)
-        order = np.argsort(-self.chi.to_numpy()[first, second], kind="stable")
-        chosen = np.column_stack([first, second])[order[: self.options.most_pairs]]
-        tails = ["upper", "lower"][:: 1 if self.options.tail == "upper" else -1]
-        return pd.concat([self._pair_table(chosen, tail) for tail in tails], ignore_index=True)
-
-    def pair(self, a: Any, b: Any, tail: str | None = None) -> pd.Series:
-        """What `pairs` holds, for any two columns."""
-        return self._pair_table(self._places([(a, b)]), tail or self.options.tail).iloc[0]
-
-    def curves(self, a: Any, b: Any, tail: str | None = None) -> pd.DataFrame:
-        """Chi and chi-bar of two columns with their bands, by rising `probability`."""
-        ladder = self._ladder(tail or self.options.tail)
-        found = ladder.measure(self._places([(a, b)]))
-        index = pd.Index(1 - ladder.rates, name="probability")
-        return pd.DataFrame({name: found[name][0] for name in _CURVES}, index)
-
-    @property
-    def edges(self) -> list[tuple[Any, Any]]:
-        """The pairs of columns that are linked directly, and not just through others."""
-        return self.graph.edges
-
-    @cached_property
-    def graph(self) -> GraphModel:
-        kind, penalty = self.options.graph, self.options.penalty
-        return self._model(graphs.fit_graph(self._logs, self._graph_rate, kind, penalty))
-
-    @cached_property
-    def variogram(self) -> pd.DataFrame:
-        """The empirical one, which no graph constrains."""
-        level = -math.log(self._graph_rate)
-        return self._frame(husler_reiss.empirical_variogram(self._logs, level))
-
-    def complete(self, edges: Iterable[tuple[Any, Any]]) -> GraphModel:
-        """The model on a connected graph of your own, such as a river network."""
-        graph = np.zeros(self.chi.shape, dtype=bool)
-        first, second = self._places(edges).T
-        graph[first, second] = graph[second, first] = True
-        fitted = husler_reiss.complete(self.variogram.to_numpy(), graph)
-        return self._model(graphs.Fitted("given", None, graph, *fitted))
-
-    @cached_property
-    def tpdm(self) -> pd.DataFrame:
-        """The tail pairwise dependence matrix: like a covariance, with a diagonal near 1."""
-        return self._frame(angles.pairwise_matrix(self._angles))
-
-    @cached_property
-    def components(self) -> Components:
-        """Extremal principal components. The first is close to the mean direction of extremes."""
-        explained = angles.held_out_shares(self._angles)
-        rank = self.options.rank or min(angles.enough_axes(explained), len(self._angles))
-        axes = angles.principal_axes(self._angles)[:rank].T
-        return Components(rank, pd.DataFrame(axes, self.columns, range(1, rank + 1)), explained)
-
-    @cached_property
-    def clusters(self) -> Clusters:
-        """Kinds of extreme event, by which columns are large in them."""
-        options, random = self.options, np.random.default_rng(self.options.seed)
-        largest = angles.largest_angles(self._logs, 1, self._graph_rate, angles.MOST_CLUSTERED)
-        centres, shares = angles.cluster(largest, options.clustering, options.clusters, random)
-        members = [
-            [self.columns[at] for at in np.flatnonzero(centre >= _MEMBER_FROM * centre.max())]
-            for centre in centres
-        ]
-        return Clusters(pd.DataFrame(centres, columns=self.columns), shares, members)
 
     def answer(self) -> DependenceAnswer:
-        """All of it as plain JSON types, as the command and the service give it."""
+        """The whole analysis as JSON types, as the command line and the service give it."""
         return dependence_answer(self)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A copy of `pairs`: a row for each pair of columns and each tail."""
+        return self.pairs.copy()
 
     def __repr__(self) -> str:
         return (
@@ -167,67 +47,38 @@ class ExtremalDependence:
             f"{self.options.tail} tail at probability {self.probability:.4g}>"
         )
 
-    @cached_property
-    def _logs(self) -> np.ndarray:
-        return ranks.log_pareto(self._series)
+    def _repr_html_(self) -> str:
+        title = f"Chi in the {self.options.tail} tail, at probability {self.probability:.4g}"
+        return html_table(title, self.chi.round(2), self.warnings)
 
-    @cached_property
-    def _angles(self) -> np.ndarray:
-        return angles.largest_angles(self._logs, 2, self._rate)
 
-    def _with_tails(self, labels: list[Any], extremes: np.ndarray) -> np.ndarray:
-        kept = extremes >= ranks.FEWEST_EXTREMES
-        if not kept.all():
-            message = (
-                f"fewer than {ranks.FEWEST_EXTREMES} values stand out in the {self.options.tail} "
-                f"tail of {listed(labels[at] for at in np.flatnonzero(~kept))} at probability "
-                f"{self.probability:.4g}: they are too few, constant or tied"
-            )
-            if self.options.columns or kept.sum() < 2:
-                raise InputError(message)
-            self.warnings.append(Notice("no_tail", f"Left out, since {message}."))
-        return kept
+@with_settings(DependenceOptions)
+def extremal_dependence(
+    data: TableLike, **options: Unpack[DependenceArguments]
+) -> ExtremalDependence:
+    """Measure which columns of a table are extreme together, and whether that lasts further out.
 
-    def _check_options(self) -> None:
-        rank, places = self.options.rank or 0, self.options.coordinates
-        if rank > len(self.columns):
-            raise InputError(f"rank: {rank} is more than the {len(self.columns)} columns")
-        if places and (absent := [name for name in self.columns if str(name) not in places]):
-            raise InputError(f"coordinates: there are none for {listed(absent)}")
+    Only ranks are used, so units do not matter.
 
-    def _ladder(self, tail: str) -> Ladder:
-        if tail not in ("upper", "lower"):
-            raise InputError(f"tail is upper or lower, not {shown(tail)}")
-        if tail not in self._ladders:
-            options, series = self.options, self._series
-            series = series if tail == options.tail else -series
-            self._ladders[tail] = Ladder(series, self._rate, options.confidence, options.seed)
-        return self._ladders[tail]
+    Parameters
+    ----------
+    data : table
+        At least 30 rows and 2 columns of measurements. Gaps are allowed.
 
-    def _pair_table(self, chosen: np.ndarray, tail: str) -> pd.DataFrame:
-        ladder, labels = self._ladder(tail), self.chi.index
-        found = ladder.measure(chosen)
-        table = {"a": labels[chosen[:, 0]], "b": labels[chosen[:, 1]], "tail": tail}
-        table |= {name: found[name] for name in ("verdict", "joint")}
-        table |= {name: found[name][:, ladder.main] for name in _CURVES}
-        table |= {name: found[name] for name in ("eta", "eta_lower", "eta_upper")}
-        return pd.DataFrame(table).sort_values("chi", ascending=False, kind="stable")
+    Returns
+    -------
+    ExtremalDependence
 
-    def _places(self, pairs: Iterable[tuple[Any, Any]]) -> np.ndarray:
-        known = {str(label): at for at, label in enumerate(self.columns)}
-        given = np.asarray(pairs).tolist() if hasattr(pairs, "shape") else list(pairs)
-        for pair in given:
-            if not isinstance(pair, list | tuple) or len(pair) != 2 or str(pair[0]) == str(pair[1]):
-                raise InputError(f"{shown(pair)} is not a pair of two columns")
-            if absent := [name for name in pair if str(name) not in known]:
-                raise InputError(f"no column {listed(absent)}: there are {listed(self.columns)}")
-        return np.array([[known[str(name)] for name in pair] for pair in given], int).reshape(-1, 2)
-
-    def _model(self, fitted: graphs.Fitted) -> GraphModel:
-        edges = [(self.columns[a], self.columns[b]) for a, b in np.argwhere(np.triu(fitted.graph))]
-        matrices = fitted.variogram, fitted.precision, husler_reiss.chi_of(fitted.variogram)
-        return GraphModel(fitted.method, fitted.penalty, edges, *map(self._frame, matrices))
-
-    def _frame(self, matrix: np.ndarray) -> pd.DataFrame:
-        labels = pd.Index(self.columns, tupleize_cols=False)
-        return pd.DataFrame(matrix, labels, labels)
+    Examples
+    --------
+    >>> import numpy as np, tailrace
+    >>> a, noise, c = np.random.default_rng(0).pareto(2, size=(3, 5000))
+    >>> found = tailrace.extremal_dependence({"a": a, "b": a + 0.1 * noise, "c": c})
+    >>> bool(found.chi.loc["a", "b"] > 0.8), bool(found.chi.loc["a", "c"] < 0.2)
+    (True, True)
+    """
+    given: dict[str, Any] = {**options, "coordinates": as_coordinates(options.get("coordinates"))}
+    if hasattr(given.get("columns"), "tolist"):
+        given["columns"] = given["columns"].tolist()
+    checked = DependenceOptions.checked({k: v for k, v in given.items() if v is not None})
+    return ExtremalDependence(read_table(data, checked.columns), checked)

@@ -1,7 +1,7 @@
 """A dependence analysis as plain JSON types."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -10,10 +10,9 @@ from scipy.sparse.csgraph import shortest_path
 from tailrace.data.notes import listed
 from tailrace.dependence.answer_schema import DependenceAnswer
 from tailrace.dependence.husler_reiss import covariance_of
+from tailrace.dependence.parts import DependenceParts
+from tailrace.dependence.table import coordinates_of
 from tailrace.errors import InputError, Notice
-
-if TYPE_CHECKING:
-    from tailrace.dependence.analysis import ExtremalDependence
 
 _CURVES = 6
 _MOST_LOADINGS = 20
@@ -21,10 +20,10 @@ _DECIMALS = 6
 _POOR_FIT = 0.15
 
 
-def dependence_answer(found: "ExtremalDependence") -> DependenceAnswer:
+def dependence_answer(found: DependenceParts) -> DependenceAnswer:
     options, notices = found.options, list(found.warnings)
 
-    def part(make: Callable[["ExtremalDependence"], Any], *asked: str) -> Any:
+    def part(make: Callable[[DependenceParts], Any], *asked: str) -> Any:
         """A part that the data cannot give is left out, unless an option asks for it."""
         try:
             return make(found)
@@ -38,7 +37,7 @@ def dependence_answer(found: "ExtremalDependence") -> DependenceAnswer:
     graph = part(_graph, "graph", "penalty")
     components, clusters = part(_components, "rank"), part(_clusters, "clusters")
     if (every := count * (count - 1) // 2) > options.most_pairs:
-        message = f"Of {every:,} pairs, the {options.most_pairs:,} with the highest chi are judged."
+        message = f"Of {every:,} pairs, the {options.most_pairs:,} with the highest chi are tested."
         notices.append(Notice("pairs_left_out", message))
     own = pairs[pairs["tail"] == options.tail]
     apart = own[own["verdict"] == "independent"]
@@ -75,13 +74,13 @@ def _plain(values: Any) -> Any:
 
 def _records(pairs: pd.DataFrame) -> list[dict[str, Any]]:
     columns = {
-        name: _plain(column) if column.dtype.kind == "f" else column.tolist()
+        str(name): _plain(column) if column.dtype.kind == "f" else column.tolist()
         for name, column in pairs.assign(a=pairs.a.map(str), b=pairs.b.map(str)).items()
     }
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def _curves(found: "ExtremalDependence", pairs: pd.DataFrame) -> list[dict[str, Any]]:
+def _curves(found: DependenceParts, pairs: pd.DataFrame) -> list[dict[str, Any]]:
     """Of pairs spread evenly from the strongest to the weakest."""
     known = pairs.dropna(subset="chi")
     chosen = known.iloc[
@@ -89,18 +88,19 @@ def _curves(found: "ExtremalDependence", pairs: pd.DataFrame) -> list[dict[str, 
     ]
     return [
         {"a": str(a), "b": str(b), "tail": tail}
-        | {name: _plain(part) for name, part in found.curves(a, b, tail).reset_index().items()}
+        | {str(name): _plain(part) for name, part in found.curves(a, b, tail).reset_index().items()}
         for tail in found.pairs["tail"].unique()
         for a, b in zip(chosen.a, chosen.b, strict=True)
     ]
 
 
-def _graph(found: "ExtremalDependence") -> dict[str, Any]:
+def _graph(found: DependenceParts) -> dict[str, Any]:
     model, places = found.graph, found.options.coordinates
     at = {label: number for number, label in enumerate(found.columns)}
     first, second = np.array([(at[a], at[b]) for a, b in model.edges]).T
     chi, variogram = (_plain(m.to_numpy()[first, second]) for m in (found.chi, model.variogram))
     errors = (model.chi - found.chi).abs().to_numpy()[np.triu_indices(len(at), 1)]
+    positions = coordinates_of(found.columns, places) if places else _layout(first, second, len(at))
     return {
         "method": model.method,
         "penalty": model.penalty,
@@ -109,13 +109,11 @@ def _graph(found: "ExtremalDependence") -> dict[str, Any]:
             for (a, b), share, spread in zip(model.edges, chi, variogram, strict=True)
         ],
         "chi_error": _plain(pd.Series(errors).mean()),
-        "positions": [list(places[str(label)]) for label in at]
-        if places
-        else _plain(_layout(first, second, len(at))),
+        "positions": positions,
     }
 
 
-def _layout(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
+def _layout(first: np.ndarray, second: np.ndarray, count: int) -> list[list[float]]:
     """Places about as far apart as there are edges between them, by stress majorisation."""
     links = np.zeros((count, count))
     links[first, second] = 1
@@ -128,16 +126,16 @@ def _layout(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
     for _ in range(100 if count <= 300 else 20):
         ratios = pulls / (np.hypot(*(places.T[:, None] - places.T[:, :, None])) + 1e-9)
         places = inverse @ (ratios.sum(axis=1, keepdims=True) * places - ratios @ places)
-    return places
+    return _plain(places)
 
 
-def _components(found: "ExtremalDependence") -> dict[str, Any]:
+def _components(found: DependenceParts) -> dict[str, Any]:
     rank, loadings, explained = found.components
     shown = found.options.rank or _MOST_LOADINGS
     return {"rank": rank, "explained": _plain(explained), "loadings": _plain(loadings.T[:shown])}
 
 
-def _clusters(found: "ExtremalDependence") -> list[dict[str, Any]]:
+def _clusters(found: DependenceParts) -> list[dict[str, Any]]:
     centres, shares, members = found.clusters
     return [
         {"share": share, "columns": [*map(str, labels)], "centre": centre}

@@ -1,58 +1,67 @@
 """The directions of the columns that drive a target's extremes, as scikit-learn transformers."""
 
-from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
+from pydantic import Field, StrictFloat, StrictInt
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import Interval, Options, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from tailrace.errors import InputError
+from tailrace.schema import Options, Tail, sign_of
+from tailrace.typing import Floats, SeriesLike, TableLike
 
 _ROWS_AT_ONCE = 512
 _MOST_FOR_SECOND_ORDER = 20_000
 
 
+class _Parameters(Options):
+    """The parameters of both transformers. As scikit-learn asks, only `fit` checks them."""
+
+    n_components: StrictInt = Field(ge=1)
+    tail_fraction: StrictFloat | None = Field(gt=0, le=1)
+    tail: Tail
+    order: StrictInt = Field(1, ge=1, le=2)
+    sparsity: StrictFloat = Field(0.0, ge=0, lt=1)
+
+
 class _Directions(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """After `fit`, `components_` holds one direction of length 1 in each row."""
 
-    _WIDTH: ClassVar[float] = 1.0
-    n_components: int
-    tail_fraction: float | None
-    tail: str
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "n_components": [Interval(Integral, 1, None, closed="left")],
-        "tail_fraction": [Interval(Real, 0, 1, closed="right"), None],
-        "tail": [StrOptions({"upper", "lower"})],
-    }
+    _TAIL_FACTOR: ClassVar[float] = 1.0
+    components_: Floats
 
-    def fit(self, X: Any, y: Any) -> Self:
-        self._validate_params()
-        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=3)
-        if self.n_components > X.shape[1]:
-            raise InputError(f"n_components is {self.n_components}, with {X.shape[1]} feature(s)")
-        y = y.astype(np.float64) * (1 if self.tail == "upper" else -1)
-        if y.min() == y.max():
+    def fit(self, X: TableLike, y: SeriesLike) -> Self:
+        """Find the directions of the columns of `X` along which the target `y` is extreme."""
+        # A parameter search passes NumPy's numbers.
+        _Parameters.checked({k: np.asarray(v).tolist() for k, v in self.get_params().items()})
+        rows, target = validate_data(
+            self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=3
+        )
+        if self.n_components > (width := rows.shape[1]):
+            raise InputError(f"n_components is {self.n_components}, with {width} feature(s)")
+        target = target.astype(np.float64) * sign_of(self.tail)
+        if target.min() == target.max():
             raise InputError("the target is constant")
-        usual = min(self._WIDTH * len(y) ** -0.3, 0.5)
-        count = max(round(len(y) * (self.tail_fraction or usual)), 2)
+        usual = min(self._TAIL_FACTOR * len(target) ** -0.3, 0.5)
+        count = max(round(len(target) * (self.tail_fraction or usual)), 2)
         # Values tied with the smallest, such as dry days, are in no tail.
-        largest = np.argsort(-y, kind="stable")[: min(count, max(np.sum(y > y.min()), 2))]
-        self.mean_ = X.mean(axis=0)
-        centred = X - self.mean_
-        found = self._directions(centred, y, largest)
+        count = min(count, max(np.sum(target > target.min()), 2))
+        largest = np.argsort(-target, kind="stable")[:count]
+        self.mean_ = rows.mean(axis=0)
+        centred = rows - self.mean_
+        found = self._directions(centred, target, largest)
         found /= np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1e-300)
         self.components_ = np.where(found @ centred[largest].sum(axis=0) < 0, -found.T, found.T).T
         self._n_features_out = self.n_components
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: TableLike) -> Floats:
+        """Project the rows of `X` on the directions, giving one column for each."""
         check_is_fitted(self)
-        return (
-            validate_data(self, X, dtype=np.float64, reset=False) - self.mean_
-        ) @ self.components_.T
+        rows = validate_data(self, X, dtype=np.float64, reset=False)
+        return (rows - self.mean_) @ self.components_.T
 
     def _directions(self, centred: np.ndarray, y: np.ndarray, largest: np.ndarray) -> np.ndarray:
         raise NotImplementedError
@@ -66,15 +75,33 @@ class _Directions(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 class TIREX(_Directions):
     """Tail inverse regression (Aghbalou, Portier, Sabourin and Zhou, 2024).
 
-    `order=1` finds where the columns' mean moves as the target grows extreme. `order=2` finds where
-    their spread does, so it also sees effects that are symmetric, and needs more rows.
-    `tail_fraction` is the share of rows that count as extreme, by default rows ** -0.3.
-    """
+    A scikit-learn transformer that finds the directions along which a target is extreme.
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **_Directions._parameter_constraints,
-        "order": [Options(Integral, {1, 2})],
-    }
+    Parameters
+    ----------
+    n_components : int, default 1
+        How many directions to find.
+    order : {1, 2}, default 1
+        1 finds where the columns' mean moves as the target grows extreme. 2 finds where their
+        spread does, so it also sees symmetric effects, and needs more rows.
+    tail_fraction : float, optional
+        The share of rows that count as extreme. By default rows ** -0.3.
+    tail : {"upper", "lower"}, default "upper"
+        Which extremes of the target matter.
+
+    Attributes
+    ----------
+    components_ : array
+        After `fit`, one direction of length 1 in each row.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from tailrace import TIREX
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> int(TIREX().fit(X, np.exp(X[:, 1])).components_.argmax())
+    1
+    """
 
     def __init__(
         self,
@@ -82,7 +109,7 @@ class TIREX(_Directions):
         *,
         order: int = 1,
         tail_fraction: float | None = None,
-        tail: str = "upper",
+        tail: Tail = "upper",
     ) -> None:
         self.n_components, self.order = n_components, order
         self.tail_fraction, self.tail = tail_fraction, tail
@@ -122,17 +149,37 @@ def _squared_sums_of_spread(white: np.ndarray) -> np.ndarray:
 class ExtremePLS(_Directions):
     """Extreme partial least squares (Bousebata, Enjolras and Girard, 2023).
 
-    The direction has the most covariance with the target where that is extreme; further ones do so
-    for what the earlier ones leave. Columns are not whitened, so their units matter. `sparsity`
-    shrinks each weight towards 0 by so much of the largest. A covariance within the tail takes more
-    rows than a mean does, so `tail_fraction` is by default 3 rows ** -0.3.
+    A scikit-learn transformer. Its first direction has the most covariance with the target where
+    that is extreme, and further ones do so for the residuals. Columns are not whitened, so their
+    units matter.
+
+    Parameters
+    ----------
+    n_components : int, default 1
+        How many directions to find.
+    sparsity : float, default 0
+        Shrinks each weight towards 0 by this share of the largest.
+    tail_fraction : float, optional
+        The share of rows that count as extreme. By default 3 * rows ** -0.3, since a covariance
+        within the tail needs more rows than a mean does.
+    tail : {"upper", "lower"}, default "upper"
+        Which extremes of the target matter.
+
+    Attributes
+    ----------
+    components_ : array
+        After `fit`, one direction of length 1 in each row.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from tailrace import ExtremePLS
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> int(ExtremePLS().fit(X, np.exp(X[:, 1])).components_.argmax())
+    1
     """
 
-    _WIDTH = 3.0
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **_Directions._parameter_constraints,
-        "sparsity": [Interval(Real, 0, 1, closed="left")],
-    }
+    _TAIL_FACTOR = 3.0
 
     def __init__(
         self,
@@ -140,7 +187,7 @@ class ExtremePLS(_Directions):
         *,
         sparsity: float = 0.0,
         tail_fraction: float | None = None,
-        tail: str = "upper",
+        tail: Tail = "upper",
     ) -> None:
         self.n_components, self.sparsity = n_components, sparsity
         self.tail_fraction, self.tail = tail_fraction, tail

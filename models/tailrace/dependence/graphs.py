@@ -25,7 +25,7 @@ _LEAST_PER_EDGE = 0.004
 _LEAST_PER_COLUMN = 0.015
 
 
-class Fitted(NamedTuple):
+class FittedGraph(NamedTuple):
     method: str
     penalty: float | None
     graph: np.ndarray
@@ -35,7 +35,7 @@ class Fitted(NamedTuple):
 
 def fit_graph(
     logs: np.ndarray, rate: float, kind: GraphKind = "auto", penalty: float | None = None
-) -> Fitted:
+) -> FittedGraph:
     """From rows of log Pareto sizes, of which each column's top `rate` are extreme."""
     if penalty is not None and kind in ("tree", "emtp2"):
         raise InputError(f"penalty belongs to the graph eglearn, not to {kind}")
@@ -47,7 +47,7 @@ def fit_graph(
     variogram = model.empirical_variogram(logs, level)
     if kind == "emtp2":
         fitted, precision = model.emtp2(variogram)
-        return Fitted(kind, None, precision < 0, fitted, precision)
+        return FittedGraph(kind, None, precision < 0, fitted, precision)
     chi = net_chi(chi_matrix((logs > level).T, ~np.isnan(logs).T), rate)
     tree = _tree(variogram, chi, count)
     if kind == "tree" or len(chi) == 2:
@@ -64,13 +64,13 @@ def fit_graph(
         if forced:
             raise InputError(f"the penalty {chosen:.3g} leaves too many edges: raise it")
         return tree
-    denser = Fitted("eglearn", chosen, graphs[0], *model.complete(variogram, graphs[0]))
+    denser = FittedGraph("eglearn", chosen, graphs[0], *model.complete(variogram, graphs[0]))
     # Where dependence is weak or fades, more edges fit the variogram and yet overstate chi.
     errors = [np.nansum(np.abs(model.chi_of(fit.variogram) - chi)) for fit in (denser, tree)]
     return denser if forced or errors[0] < errors[1] else tree
 
 
-def _tree(variogram: np.ndarray, chi: np.ndarray, count: float) -> Fitted:
+def _tree(variogram: np.ndarray, chi: np.ndarray, count: float) -> FittedGraph:
     """The spanning tree. An edge whose chi is plainly below the variogram's takes it from chi.
 
     Log ranks have so little room that independent columns show a variogram of 2, a chi of 0.48.
@@ -79,7 +79,7 @@ def _tree(variogram: np.ndarray, chi: np.ndarray, count: float) -> Fitted:
     weaker = chi < implied - 3 * np.sqrt(implied * (1 - implied) / count)
     from_chi = (2 * ndtri(np.nan_to_num(chi).clip(_LEAST_CHI, 1) / 2)) ** 2
     lengths = np.where(graph & weaker, from_chi, variogram)
-    return Fitted("tree", None, graph, *model.complete(lengths, graph))
+    return FittedGraph("tree", None, graph, *model.complete(lengths, graph))
 
 
 def _least_gain(count: float, width: int) -> float:

@@ -27,7 +27,7 @@ _NORMAL_CORRELATIONS = np.linspace(0.2, 0.97, 40)
 PairStatistics = dict[str, np.ndarray]
 
 
-class Ladder:
+class TailCounts:
     """The upper tails of some series. Statistics of pairs are pairs by rungs, or one per pair."""
 
     def __init__(self, series: np.ndarray, rate: float, confidence: float, seed: int) -> None:

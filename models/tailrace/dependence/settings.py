@@ -1,11 +1,12 @@
 """The options of a dependence analysis. Importing them loads nothing heavy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Literal, TypedDict
 
 from pydantic import Field
 
 from tailrace.schema import ColumnName, Count, Number, Options, Tail
+from tailrace.typing import ArrayConvertible, TableLike
 
 MOST_COLUMNS = 1000
 
@@ -49,7 +50,7 @@ class DependenceArguments(TypedDict, total=False):
 
     graph: GraphKind
     penalty: float | None
-    columns: Sequence[str | int] | None
+    columns: Sequence[str | int] | ArrayConvertible | None
     tail: Tail
     probability: float | None
     confidence: float
@@ -57,5 +58,5 @@ class DependenceArguments(TypedDict, total=False):
     rank: int | None
     clustering: Clustering
     clusters: int | None
-    coordinates: Mapping[str, Sequence[float]] | None
+    coordinates: TableLike | None
     seed: int

@@ -104,3 +104,14 @@ def as_coordinates(given: Any) -> Any:
     is_bare_pair = numbers.shape[1] == 2 and not all(map(axis_of, numbers.columns))
     places = numbers if is_bare_pair else numbers[place_columns(numbers.columns)]
     return dict(zip(map(str, labels), map(tuple, places.to_numpy(float).tolist()), strict=True))
+
+
+def coordinates_of(labels: list[Any], places: Mapping[str, Any]) -> list[list[float]]:
+    """The place of each column."""
+    try:
+        found = [
+            n if n in places else names.find_name(n, places, "place") for n in map(str, labels)
+        ]
+    except InputError as error:
+        raise InputError(f"coordinates: {error}") from None
+    return [list(places[name]) for name in found]

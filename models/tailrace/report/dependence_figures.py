@@ -19,6 +19,7 @@ from tailrace.report.style import (
     as_text,
     new_figure,
 )
+from tailrace.schema import Tail
 
 _MOST_LABELS = 60
 _MOST_TICKS = 32
@@ -27,7 +28,17 @@ _COLOURS = (ACCENT, MARK, "#4b8b3b", "#7a4fa3", "#b08900", "#5d6b79")
 
 
 def heat_map(answer: DependenceAnswer) -> go.Figure:
-    """The chi matrix, with columns that are extreme together side by side."""
+    """The chi matrix, with columns that are extreme together side by side.
+
+    Parameters
+    ----------
+    answer : dict
+        What `ExtremalDependence.answer()` returns.
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
+    """
     order, names = _grouped(answer)
     figure = new_figure(f"Chi in the {answer['settings']['tail']} tail", "", "")
     figure.add_heatmap(
@@ -43,8 +54,19 @@ def heat_map(answer: DependenceAnswer) -> go.Figure:
     return _as_matrix(figure, names)
 
 
-def chi_curves(answer: DependenceAnswer, tail: str = "upper") -> go.Figure:
-    """Chi against the rarity of the level, with bands, for a few pairs."""
+def chi_curves(answer: DependenceAnswer, tail: Tail = "upper") -> go.Figure:
+    """Chi against the rarity of the level, with bands, for a few pairs.
+
+    Parameters
+    ----------
+    answer : dict
+        What `ExtremalDependence.answer()` returns.
+    tail : {"upper", "lower"}, default "upper"
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
+    """
     figure = new_figure(f"Chi further out in the {tail} tail", "Share of values beyond", "Chi")
     curves = [curve for curve in answer["curves"] if curve["tail"] == tail]
     for curve, colour in zip(curves, _COLOURS, strict=False):
@@ -70,7 +92,17 @@ def chi_curves(answer: DependenceAnswer, tail: str = "upper") -> go.Figure:
 
 
 def graph(answer: DependenceAnswer) -> go.Figure:
-    """The edges, thicker where chi is higher, on the coordinates if there were any."""
+    """The edges, thicker where chi is higher, on the coordinates if there were any.
+
+    Parameters
+    ----------
+    answer : dict
+        What `ExtremalDependence.answer()` returns.
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
+    """
     if (fitted := answer["graph"]) is None:
         raise InputError("this analysis has no graph")
     places, names = np.array(fitted["positions"]), answer["columns"]
@@ -101,7 +133,17 @@ def graph(answer: DependenceAnswer) -> go.Figure:
 
 
 def loadings(answer: DependenceAnswer) -> go.Figure:
-    """Each column's weight in the leading components."""
+    """Each column's weight in the leading components.
+
+    Parameters
+    ----------
+    answer : dict
+        What `ExtremalDependence.answer()` returns.
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
+    """
     if (components := answer["components"]) is None:
         raise InputError("this analysis has no components")
     order, names = _grouped(answer)

@@ -1,6 +1,6 @@
 """Plotly figures of one fit. Each shows itself in a notebook, and each is part of the report."""
 
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import plotly.graph_objects as go
@@ -9,23 +9,46 @@ from tailrace.errors import InputError
 from tailrace.report.style import ACCENT, INK, MARK, MUTED, add_band, as_text, new_figure
 from tailrace.report.wording import brief, main_row
 from tailrace.tails.fit import diagnostics
+from tailrace.tails.fit.queries import (
+    curve_for,
+    usual_periods,
+)
 from tailrace.tails.fit.result import Fit
 from tailrace.tails.records.record import decimal_years
-from tailrace.tails.settings import LevelQuery
+from tailrace.tails.settings import LevelArguments, LevelQuery
+from tailrace.typing import with_settings
 
 _MOST_POINTS = 3000
 _HOVER = "%{x:,.4~r}, %{y:,.4~r}<extra></extra>"
 
 
-def return_levels(fit: Fit, query: LevelQuery | None = None, **asked: Any) -> go.Figure:
+@with_settings(LevelQuery)
+def return_levels(
+    fit: Fit, query: LevelQuery | None = None, **asked: Unpack[LevelArguments]
+) -> go.Figure:
     """Levels against period, with their interval and the observed extremes.
 
-    `asked` holds options of `Fit.return_level`, such as `confidence`.
+    Parameters
+    ----------
+    fit : Fit
+    query : tailrace.tails.settings.LevelQuery, optional
+        The keyword arguments below as one object, instead of them.
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
+
+    Examples
+    --------
+    >>> import numpy as np, tailrace
+    >>> from tailrace.report import figures
+    >>> fit = tailrace.fit_gev(np.random.default_rng(0).gumbel(100, 20, size=60))
+    >>> figure = figures.return_levels(fit)
     """
     query = query or LevelQuery.checked(asked)
     if not (query.periods or query.annual_probabilities):
         # Reach at least the period that a report leads with.
-        usual = fit.usual_periods(fit.curve(query))
+        usual = usual_periods(fit, curve_for(fit, query))
         query = query.model_copy(update={"periods": (usual[main_row(usual, fit.period_unit)],)})
     curve = diagnostics.level_curve(fit, query)
     figure = new_figure("Return levels", f"Return period ({fit.period_unit})", _label(fit))
@@ -65,7 +88,23 @@ def return_levels(fit: Fit, query: LevelQuery | None = None, **asked: Any) -> go
 
 
 def extremes(fit: Fit) -> go.Figure:
-    """The fitted maxima or peaks in time order."""
+    """The fitted maxima or peaks in time order.
+
+    Parameters
+    ----------
+    fit : Fit
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
+
+    Examples
+    --------
+    >>> import numpy as np, tailrace
+    >>> from tailrace.report import figures
+    >>> fit = tailrace.fit_gev(np.random.default_rng(0).gumbel(100, 20, size=60))
+    >>> figure = figures.extremes(fit)
+    """
     values = fit.given.sign * fit.extremes
     timed = fit.days is not None and fit.days.size == values.size
     when = decimal_years(fit.days) if timed and fit.days is not None else np.arange(values.size) + 1
@@ -80,7 +119,23 @@ def extremes(fit: Fit) -> go.Figure:
 
 
 def qq(fit: Fit) -> go.Figure:
-    """Observed against fitted quantiles; residuals if each extreme has its own distribution."""
+    """Observed against fitted quantiles; residuals if each extreme has its own distribution.
+
+    Parameters
+    ----------
+    fit : Fit
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
+
+    Examples
+    --------
+    >>> import numpy as np, tailrace
+    >>> from tailrace.report import figures
+    >>> fit = tailrace.fit_gev(np.random.default_rng(0).gumbel(100, 20, size=60))
+    >>> figure = figures.qq(fit)
+    """
     points = diagnostics.quantiles(fit)
     if diagnostics.has_one_distribution(fit):
         figure = new_figure("Quantiles", "Fitted", "Observed")
@@ -94,7 +149,23 @@ def qq(fit: Fit) -> go.Figure:
 
 
 def density(fit: Fit) -> go.Figure:
-    """The fitted density over a histogram of the extremes."""
+    """The fitted density over a histogram of the extremes. Not for a fit with covariates.
+
+    Parameters
+    ----------
+    fit : Fit
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
+
+    Examples
+    --------
+    >>> import numpy as np, tailrace
+    >>> from tailrace.report import figures
+    >>> fit = tailrace.fit_gev(np.random.default_rng(0).gumbel(100, 20, size=60))
+    >>> figure = figures.density(fit)
+    """
     if not diagnostics.has_one_distribution(fit):
         raise InputError("with covariates each extreme has its own density: use the QQ figure")
     curve, values = diagnostics.density(fit), fit.given.sign * fit.extremes
@@ -116,13 +187,49 @@ def density(fit: Fit) -> go.Figure:
 
 
 def mean_excess(fit: Fit, confidence: float = 0.95) -> go.Figure:
-    """The mean excess over each threshold: a straight line where a GPD holds."""
+    """The mean excess over each threshold: a straight line where a GPD holds.
+
+    Parameters
+    ----------
+    fit : Fit
+    confidence : float, default 0.95
+        The confidence level of the band.
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
+
+    Examples
+    --------
+    >>> import numpy as np, tailrace
+    >>> from tailrace.report import figures
+    >>> fit = tailrace.fit_gev(np.random.default_rng(0).gumbel(100, 20, size=60))
+    >>> figure = figures.mean_excess(fit)
+    """
     band = diagnostics.mean_excess(fit, _checked(confidence))
     return _against_threshold(fit, band, "Mean excess", "Mean excess")
 
 
 def threshold_stability(fit: Fit, confidence: float = 0.95) -> go.Figure:
-    """The GPD's shape over each threshold: level where a GPD holds."""
+    """The GPD's shape over each threshold: constant where a GPD holds.
+
+    Parameters
+    ----------
+    fit : Fit
+    confidence : float, default 0.95
+        The confidence level of the band.
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
+
+    Examples
+    --------
+    >>> import numpy as np, tailrace
+    >>> from tailrace.report import figures
+    >>> fit = tailrace.fit_gev(np.random.default_rng(0).gumbel(100, 20, size=60))
+    >>> figure = figures.threshold_stability(fit)
+    """
     band = diagnostics.threshold_stability(fit, _checked(confidence))
     return _against_threshold(fit, band, "Threshold stability", "Shape")
 

@@ -19,6 +19,7 @@ from tailrace.report.wording import (
 )
 from tailrace.tails.answer_schema import LevelsAnswer
 from tailrace.tails.fit.answer import levels_answer
+from tailrace.tails.fit.queries import runs_dry
 from tailrace.tails.fit.result import Fit
 from tailrace.tails.records.record import YEAR, to_dates
 from tailrace.tails.settings import LevelQuery
@@ -57,7 +58,7 @@ def summarise(fit: Fit, query: LevelQuery, answer: LevelsAnswer | None = None) -
     meaning = (
         f"Any one {one} has a {percent(row['annual_probability'])} chance of a value {passes} that"
     )
-    if fit.runs_dry and row["level"] == 0:
+    if runs_dry(fit) and row["level"] == 0:
         chance = float(fit.design_life_probability(0.0, 1, query.covariate_values))
         meaning = f"Any one {one} has a {percent(chance)} chance of reaching 0"
     if point := answer["fit"].get("covariate_values"):
@@ -173,7 +174,7 @@ def _facts(fit: Fit, answer: LevelsAnswer, spread: float) -> list[tuple[str, str
             text = write(found[key]) + (f" ± {write(error)}" if error else "")
             facts.append((name or key.title(), text))
     method = _INTERVALS.get(settings["interval"], settings["interval"])
-    facts.append(("Intervals", "from ranks" if fit.runs_dry and not fit.covariates else method))
+    facts.append(("Intervals", "from ranks" if runs_dry(fit) and not fit.covariates else method))
     if test := answer.get("goodness_of_fit"):
         verdict = f"Anderson-Darling {test['statistic']:.2f}, p = {brief(test['p_value'], 2)}"
         facts.append(("Goodness of fit", verdict))

@@ -1,6 +1,6 @@
 """A computed grid of fits in a few numbers and words."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,12 +19,9 @@ from tailrace.report.wording import (
 from tailrace.tails.fit.answer import levels_answer
 from tailrace.tails.fit.fitting import fit_series
 from tailrace.tails.grid.cells import STATUS_MEANINGS
+from tailrace.tails.grid.result import GridFit, with_defaults
 from tailrace.tails.settings import LevelQuery
-
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from tailrace.tails.grid.result import GridFit
+from tailrace.typing import xr
 
 _STATUS_WORDS = {
     "ok": "fitted",
@@ -42,7 +39,7 @@ def variable(results: "xr.Dataset", name: str) -> "xr.DataArray":
     return results[name] if name in results.data_vars else results[f"fitted_{name}"]
 
 
-def grid_answer(grid: "GridFit", results: "xr.Dataset", query: LevelQuery) -> dict[str, Any]:
+def grid_answer(grid: GridFit, results: "xr.Dataset", query: LevelQuery) -> dict[str, Any]:
     """The JSON summary of `results`, which is `grid.to_dataset(query)` computed."""
     statuses = variable(results, "status").to_numpy().ravel()
     counts = np.bincount(statuses, minlength=len(STATUS_MEANINGS)).tolist()
@@ -54,7 +51,7 @@ def grid_answer(grid: "GridFit", results: "xr.Dataset", query: LevelQuery) -> di
         rows.append(
             {"period": float(period), "cells": known.size, **dict(zip(names, spread, strict=True))}
         )
-    notices = _typical_notices(grid, results, grid.complete(query))
+    notices = _typical_notices(grid, results, with_defaults(grid, query))
     return {
         "cells": dict(zip(STATUS_MEANINGS, counts, strict=True)),
         "levels": rows,
@@ -65,7 +62,7 @@ def grid_answer(grid: "GridFit", results: "xr.Dataset", query: LevelQuery) -> di
     }
 
 
-def _typical_notices(grid: "GridFit", results: "xr.Dataset", query: LevelQuery) -> list[Notice]:
+def _typical_notices(grid: GridFit, results: "xr.Dataset", query: LevelQuery) -> list[Notice]:
     """What a fit of the fullest cell warns of, and why a cell with data has no fit."""
     status, count = variable(results, "status"), variable(results, "count")
     unfitted = status.isin([STATUS_MEANINGS.index(name) for name in ("failed", "too_few")])
@@ -85,7 +82,7 @@ def _typical_notices(grid: "GridFit", results: "xr.Dataset", query: LevelQuery) 
     return notices
 
 
-def summarise_grid(grid: "GridFit", answer: dict[str, Any]) -> Summary:
+def summarise_grid(grid: GridFit, answer: dict[str, Any]) -> Summary:
     rows, unit = answer["levels"], answer["period_unit"]
     at = main_row([row["period"] for row in rows], unit)
     row, total = rows[at], sum(answer["cells"].values())

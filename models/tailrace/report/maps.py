@@ -1,16 +1,14 @@
 """Plotly figures of values over a grid."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
 
 from tailrace.data.fields import axis_of
 from tailrace.report.style import ACCENT, DIVERGING, RISING, as_text, new_figure
-
-if TYPE_CHECKING:
-    import xarray as xr
+from tailrace.typing import xr
 
 Limits = tuple[float, float] | None
 
@@ -23,8 +21,20 @@ def cell_map(
 ) -> go.Figure:
     """A map of a grid with two dimensions, and a histogram of any other.
 
-    Unless `limits` are given, colours span the middle 98% of the cells, so that one wild cell does
-    not flatten the rest.
+    Parameters
+    ----------
+    values : DataArray
+        Such as a `GridFit`'s `shape`, or its levels for one period.
+    title : str
+    around_zero : bool, default False
+        Use a diverging colour scale, centred on 0.
+    limits : (float, float), optional
+        The range of the colours. By default the middle 98% of the cells, so that one outlier does
+        not flatten the rest.
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
     """
     values = values.squeeze().where(np.isfinite)
     known = values.to_numpy()[values.notnull().to_numpy()]

@@ -5,7 +5,6 @@ from functools import partial
 from html import escape
 from importlib.resources import files
 from string import Template
-from typing import TYPE_CHECKING
 
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
@@ -16,25 +15,23 @@ from tailrace.report.grid_summary import variable
 from tailrace.report.maps import cell_map
 from tailrace.report.wording import Panel, Summary, Table, level_name, printable
 from tailrace.tails.fit.result import Fit
+from tailrace.tails.grid.result import GridFit
 from tailrace.tails.settings import LevelQuery
+from tailrace.typing import xr
 
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from tailrace.tails.grid.result import GridFit
-
+_STYLE = {name: getattr(style, name.upper()) for name in ("ink", "muted", "rule", "accent", "font")}
 _NUMBER = re.compile(r"[-+>]?\d|unbounded|unknown|none")
 
 
 def fit_panels(fit: Fit, query: LevelQuery) -> list[Panel]:
-    dotted = " The dotted line is the threshold." * (fit.threshold is not None)
+    dotted = "" if fit.threshold is None else " The dotted line is the threshold."
     return [
         Panel(
             partial(figures.return_levels, fit, query),
             "The fitted level for each return period, at the covariates' stated values."
             if fit.covariates
             else "The fitted level for each return period. Points are the record's own extremes; "
-            "the last few scatter widely even under a right model.",
+            "the last few scatter widely even under the right model.",
         ),
         Panel(
             partial(figures.extremes, fit),
@@ -53,7 +50,7 @@ def fit_panels(fit: Fit, query: LevelQuery) -> list[Panel]:
     ]
 
 
-def grid_panels(grid: "GridFit", results: "xr.Dataset", summary: Summary) -> list[Panel]:
+def grid_panels(grid: GridFit, results: "xr.Dataset", summary: Summary) -> list[Panel]:
     row = summary.tables[0].main_row
     level, lower, upper = (
         variable(results, name)[row] for name in ("level", "ci_lower", "ci_upper")
@@ -99,10 +96,7 @@ def render(summary: Summary, panels: list[Panel], source: str | None = None) -> 
         facts=facts,
         figures="".join(drawn[1:]),
         plotly=get_plotlyjs(),
-        **{
-            name.lower(): getattr(style, name)
-            for name in ("INK", "MUTED", "RULE", "ACCENT", "FONT")
-        },
+        **_STYLE,
     )
 
 
@@ -111,7 +105,7 @@ def _sentence(text: str) -> str:
 
 
 def _figure(figure: go.Figure, caption: str) -> str:
-    """The title becomes a heading, and the rest waits in an attribute for the page's script."""
+    """The title becomes a heading. The page's script draws the rest from an attribute."""
     title = figure.layout.title.text
     figure.update_layout(title=None, margin_t=28)
     return (

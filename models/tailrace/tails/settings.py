@@ -14,7 +14,8 @@ ESTIMATOR_VERSION = 1
 Distribution = Literal["auto", "gev", "gumbel", "glo", "lp3", "r_largest", "gpd", "point_process"]
 Estimator = Literal["auto", "mle", "penalised", "lmoments", "bayes", "hill", "moments"]
 Interval = Literal["auto", "corrected", "profile", "delta", "bootstrap", "posterior"]
-Block = Literal["auto", "year", "calendar_year", "water_year", "none"]
+BlockKind = Literal["auto", "year", "calendar_year", "water_year", "none"]
+TimesLike = Sequence[object] | ArrayConvertible
 
 Probability = Annotated[Number, Field(ge=1e-15, lt=1)]
 Month = Annotated[Count, Field(ge=1, le=12)]
@@ -46,7 +47,7 @@ class FitSettings(Options):
     record_years: Positive | None = None
     """How many years were observed, for a list of events. It replaces what the times would say."""
 
-    block: Block = "auto"
+    block: BlockKind = "auto"
     """How maxima are taken. `auto` keeps annual peaks and values without times as they are, and
     otherwise is `year`. A water year starts in October. `none` takes each value as a maximum."""
     year_start: Month | None = None
@@ -96,17 +97,16 @@ class FitSettings(Options):
 
 
 class FamilyArguments(TypedDict, total=False):
-    """The `FitSettings` apart from `distribution`, as keyword arguments."""
+    """The `FitSettings` apart from `distribution` and `threshold`, as keyword arguments."""
 
     tail: Tail
     estimator: Estimator
-    threshold: float | Literal["auto"]
     threshold_column: str | None
     decluster: bool | Literal["auto"]
     run_length: float | Literal["auto"]
     observations_per_year: float | None
     record_years: float | None
-    block: Block
+    block: BlockKind
     year_start: int | None
     months: Sequence[int]
     min_coverage: float
@@ -131,6 +131,13 @@ class FitArguments(FamilyArguments, total=False):
     """`FitSettings` as keyword arguments."""
 
     distribution: Distribution
+    threshold: float | Literal["auto"]
+
+
+class ResolvedSettings(FitArguments, total=False):
+    """The settings of a finished fit, with the method of its intervals."""
+
+    interval: Interval
 
 
 class LevelQuery(Options):

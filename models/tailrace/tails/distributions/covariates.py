@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailrace.data.notes import listed, shown
+from tailrace.data.names import find_name
+from tailrace.data.notes import shown
 from tailrace.errors import InputError
 from tailrace.tails.distributions.likelihood import LOCATION, SCALE, SHAPE
 from tailrace.tails.settings import FitSettings
@@ -44,10 +45,8 @@ class Covariates:
 
     def point(self, given: Mapping[str, float] | None) -> dict[str, float]:
         """The given values, completed with the usual ones."""
-        if unknown := [name for name in given or () if name not in self.names]:
-            known = listed(dict.fromkeys(self.names))
-            raise InputError(f"covariate_values: {shown(unknown[0])} is not one of {known}")
-        return dict(zip(self.names, self.usual.tolist(), strict=True)) | dict(given or {})
+        point = dict(zip(self.names, self.usual.tolist(), strict=True))
+        return point | {find_name(k, point, "covariate"): v for k, v in (given or {}).items()}
 
     def standardised(self, given: Mapping[str, float] | None) -> np.ndarray:
         point = self.point(given)

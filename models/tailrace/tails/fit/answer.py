@@ -6,6 +6,13 @@ import numpy as np
 
 from tailrace.errors import InputError, Notice
 from tailrace.tails.answer_schema import FitSummary, LevelRow, LevelsAnswer, PeriodRow, RiskRow
+from tailrace.tails.fit.queries import (
+    curve_for,
+    levels_for,
+    log_rates_of,
+    periods_of,
+    risk,
+)
 from tailrace.tails.fit.result import Fit
 from tailrace.tails.intervals.limits import normal_score
 from tailrace.tails.settings import LevelQuery
@@ -17,7 +24,7 @@ _FAR_BEYOND = 20  # times the record's length
 def levels_answer(fit: Fit, query: LevelQuery) -> LevelsAnswer:
     """Answer everything that `query` asks. The result holds no NaN and no infinity."""
     notices = list(fit.warnings)
-    method = fit.curve(query).limiter.method
+    method = curve_for(fit, query).limits.method
     answer: LevelsAnswer = {
         "fit": _summary(fit, query),
         "levels": _levels(fit, query, notices),
@@ -38,7 +45,7 @@ def levels_answer(fit: Fit, query: LevelQuery) -> LevelsAnswer:
     return answer
 
 
-def _finite(number: float) -> float | None:
+def finite(number: float) -> float | None:
     return float(number) if math.isfinite(number) else None
 
 
@@ -54,7 +61,7 @@ def _summary(fit: Fit, query: LevelQuery) -> FitSummary:
         "distribution": fit.distribution,
         "scale": scale,
         "shape": shape,
-        "log_likelihood": _finite(fit.log_likelihood),
+        "log_likelihood": finite(fit.log_likelihood),
         "count": fit.count,
         "record_length": float(fit.record_length),
         "standard_errors": fit.standard_errors(query.covariate_values),
@@ -74,7 +81,7 @@ def _summary(fit: Fit, query: LevelQuery) -> FitSummary:
 
 
 def _levels(fit: Fit, query: LevelQuery, notices: list[Notice]) -> list[LevelRow]:
-    levels = fit.levels_for(query)
+    levels = levels_for(fit, query)
     if not np.isfinite(levels.level).all():
         raise InputError("this fit has no level that rare: the numbers overflow")
     rows: list[LevelRow] = [
@@ -82,8 +89,8 @@ def _levels(fit: Fit, query: LevelQuery, notices: list[Notice]) -> list[LevelRow
             "period": float(period),
             "annual_probability": float(chance),
             "level": float(level),
-            "ci_lower": _finite(lower),
-            "ci_upper": _finite(upper),
+            "ci_lower": finite(lower),
+            "ci_upper": finite(upper),
         }
         for period, level, lower, upper, chance in zip(*levels[:5], strict=True)
     ]
@@ -125,23 +132,23 @@ def _note_body(fit: Fit, values: np.ndarray, notices: list[Notice]) -> None:
 
 
 def _periods(fit: Fit, query: LevelQuery, notices: list[Notice]) -> list[PeriodRow]:
-    curve, values = fit.curve(query), np.array(query.return_period_of)
-    log_rates, score = fit.log_rates_of(values, curve), normal_score(query.confidence)
-    curve.limiter.allow(_SEARCH_STEPS * values.size)
+    curve, values = curve_for(fit, query), np.array(query.return_period_of)
+    log_rates, score = log_rates_of(fit, values, curve), normal_score(query.confidence)
+    curve.limits.allow(_SEARCH_STEPS * values.size)
     rows: list[PeriodRow] = []
     for value, log_rate in zip(values.tolist(), log_rates, strict=True):
         highest, lowest = curve.log_rate_limits(fit.given.sign * value, score)
-        periods = fit.periods_of(
-            np.array([log_rate, max(highest, log_rate), min(lowest, log_rate)])
+        periods = periods_of(
+            fit, np.array([log_rate, max(highest, log_rate), min(lowest, log_rate)])
         )
         _note_unbounded(periods, "some return periods", notices)
         rows.append(
             {
                 "value": value,
-                "period": _finite(periods[0]),
+                "period": finite(periods[0]),
                 "annual_probability": 0 - math.expm1(-math.exp(min(log_rate, 100))),
-                "ci_lower": _finite(periods[1]),
-                "ci_upper": _finite(periods[2]),
+                "ci_lower": finite(periods[1]),
+                "ci_upper": finite(periods[2]),
             }
         )
     _add_design_life(fit, query, values, rows)
@@ -151,15 +158,15 @@ def _periods(fit: Fit, query: LevelQuery, notices: list[Notice]) -> list[PeriodR
 
 def _risk(fit: Fit, query: LevelQuery, shortfall: bool, notices: list[Notice]) -> list[RiskRow]:
     probabilities = query.expected_shortfall if shortfall else query.value_at_risk
-    table = fit.risk(probabilities, query, shortfall, normal_score(query.confidence))
+    table = risk(fit, probabilities, query, shortfall, normal_score(query.confidence))
     _note_unbounded(table, "the expected shortfall" if shortfall else "the value at risk", notices)
     _note_body(fit, table[:, 0], notices)
     return [
         {
             "probability": probability,
-            "value": _finite(value),
-            "ci_lower": _finite(lower),
-            "ci_upper": _finite(upper),
+            "value": finite(value),
+            "ci_lower": finite(lower),
+            "ci_upper": finite(upper),
         }
         for probability, (value, lower, upper) in zip(probabilities, table, strict=True)
     ]

@@ -7,9 +7,15 @@ import numpy as np
 from tailrace.errors import InputError
 from tailrace.tails.distributions.fitted import LikelihoodModel
 from tailrace.tails.fit.peaks import fit_peaks
-from tailrace.tails.fit.result import Fit, Levels
+from tailrace.tails.fit.queries import (
+    curve_for,
+    levels_for,
+    periods_of,
+)
+from tailrace.tails.fit.result import Fit
 from tailrace.tails.fit.thresholds import FEWEST_PEAKS
 from tailrace.tails.intervals.limits import normal_score
+from tailrace.tails.levels import Levels
 from tailrace.tails.settings import FitSettings, LevelQuery
 
 _MOST_POINTS = 2000
@@ -66,18 +72,18 @@ def _plotting_positions(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
 def observed_levels(fit: Fit) -> Points:
     """Each extreme (y) against its empirical return period (x), by Gringorten's positions."""
     ordered, log_rates = _plotting_positions(fit)
-    return Points(fit.periods_of(log_rates), fit.given.sign * ordered)
+    return Points(periods_of(fit, log_rates), fit.given.sign * ordered)
 
 
 def level_curve(fit: Fit, query: LevelQuery, points: int = 25) -> Levels:
     """Levels with intervals from the shortest period to beyond the record and `query`'s periods."""
-    shortest = max(1.3 * np.exp(-fit.curve(query).edge), 0 if fit.exceedances else 1.05)
+    shortest = max(1.3 * np.exp(-curve_for(fit, query).edge), 0 if fit.exceedances else 1.05)
     if fit.rate:
         shortest = max(shortest, 1.3 / fit.rate)
     asked = [*query.periods, *(1 / chance for chance in query.annual_probabilities)]
     periods = np.geomspace(shortest, max([10 * fit.record_length, 10 * shortest, *asked]), points)
     update = {"periods": tuple(periods.tolist()), "annual_probabilities": ()}
-    return fit.levels_for(query.model_copy(update=update))
+    return levels_for(fit, query.model_copy(update=update))
 
 
 def has_one_distribution(fit: Fit) -> bool:
@@ -107,12 +113,12 @@ def quantiles(fit: Fit) -> Points:
 
 def density(fit: Fit, points: int = 200) -> Points:
     """The fitted density (y) over the range of the extremes, which are `sign * fit.extremes`."""
-    curve = fit.curve(LevelQuery())
+    curve = curve_for(fit, LevelQuery())
     margin = 0.1 * np.ptp(fit.extremes)
     low = fit.extremes.min() - margin if curve.threshold is None else curve.threshold
     edges = np.linspace(low, fit.extremes.max() + margin, points + 1)
     with np.errstate(over="ignore"):
-        rates = np.exp(curve.limiter.model.log_rates(edges) - fit.model.log_units)
+        rates = np.exp(curve.limits.model.log_rates(edges) - fit.model.log_units)
     above = rates / rates[0] if fit.exceedances else -np.expm1(-rates)
     return Points(fit.given.sign * (edges[1:] + edges[:-1]) / 2, -np.diff(above) / np.diff(edges))
 

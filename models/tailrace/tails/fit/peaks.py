@@ -13,8 +13,9 @@ from tailrace.tails.distributions.covariates import CovariateColumns, Covariates
 from tailrace.tails.distributions.fitted import LikelihoodModel
 from tailrace.tails.fit import thresholds
 from tailrace.tails.fit.estimators import fit_problem
+from tailrace.tails.fit.fitted_tail import Exceedances
 from tailrace.tails.fit.peak_rows import gpd_problem, point_process, with_exposure
-from tailrace.tails.fit.result import Exceedances, Fit
+from tailrace.tails.fit.result import Fit
 from tailrace.tails.fit.thresholds import Peaks
 from tailrace.tails.records import declustering
 from tailrace.tails.records.checks import note_trend

@@ -1,344 +1,367 @@
-"""A finished fit, and the questions that it answers in the user's own units and sign."""
+"""`Fit`, the public result of fitting one series, and `ColumnFits` for a table."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from tailrace.data.series import as_floats
-from tailrace.errors import InputError, Notice
-from tailrace.tails.answer_schema import Coefficient, GoodnessOfFit, PeriodUnit
-from tailrace.tails.distributions.body import Body
-from tailrace.tails.distributions.covariates import Covariates
-from tailrace.tails.distributions.fitted import FittedDistribution, LikelihoodModel
-from tailrace.tails.distributions.likelihood import COUNT
-from tailrace.tails.intervals import standard_errors as inference
-from tailrace.tails.intervals.curve import CountedCurve, LevelCurve
+from tailrace.errors import InputError
+from tailrace.tails.answer_schema import Coefficient, GoodnessOfFit
+from tailrace.tails.display import html_table
+from tailrace.tails.distributions.fitted import LikelihoodModel
+from tailrace.tails.fit import queries, storage
+from tailrace.tails.fit.fitted_tail import FittedTail
+from tailrace.tails.intervals import standard_errors
 from tailrace.tails.intervals.goodness import anderson_darling
-from tailrace.tails.intervals.limits import ConfidenceLimits, normal_score, resolve_interval
-from tailrace.tails.settings import FitSettings, LevelQuery
+from tailrace.tails.intervals.limits import resolve_interval
+from tailrace.tails.intervals.standard_errors import RatioTest
+from tailrace.tails.levels import Levels
+from tailrace.tails.settings import Interval, LevelQuery, ResolvedSettings
+from tailrace.typing import Floats, Numbers, pd
 
-Point = Mapping[str, float] | None
-
-
-class Levels(NamedTuple):
-    """Return levels. Each field has the shape of the periods that were asked for."""
-
-    period: np.ndarray
-    level: np.ndarray
-    ci_lower: np.ndarray
-    ci_upper: np.ndarray
-    annual_probability: np.ndarray
-    predictive_level: np.ndarray | None = None
-    """With a posterior interval: the level exceeded that often, averaged over the posterior."""
-
-
-@dataclass(frozen=True)
-class Exceedances:
-    """What only a fit over a threshold has. Values are turned so that large is extreme."""
-
-    threshold: float | None
-    observations: int
-    every: LikelihoodModel | None
-    """The model of all exceedances, clustered or not, which measures of risk use."""
-    lowest_peaks: np.ndarray
-    """The peaks over the lowest threshold that was considered."""
-    rivals: tuple[tuple[float, LikelihoodModel], ...] = ()
-    extremal_index: float | None = None
-    inflations: tuple[float, float] = (1.0, 1.0)
-    """How much dependence widens the intervals about clusters, and about every exceedance."""
-    body: Body | None = None
+CovariateValues = Mapping[str, float] | None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Fit:
-    """A fitted tail. With covariates, parameters and answers are at `covariate_values`."""
+class Fit(FittedTail):
+    """A fitted extreme value distribution, as `tailrace.fit` returns it.
 
-    given: FitSettings
-    resolved: Mapping[str, Any]
-    model: FittedDistribution
-    log_likelihood: float
-    extremes: np.ndarray
-    """The maxima or peaks in time order, negated for a lower tail."""
-    days: np.ndarray | None
-    """Their times, in days since 1970."""
-    record_length: float
-    period_unit: PeriodUnit
-    name: str | None
-    warnings: tuple[Notice, ...]
-    covariates: Covariates | None = None
-    exceedances: Exceedances | None = None
-    interval: str = "auto"
-    """The interval used when a question names none."""
+    Answers are in the data's own units and sign: one number for one number, and an array for a
+    list. With covariates, they hold at the default `covariate_values` unless a method is given
+    others. A fit is immutable, and can be copied and pickled.
+
+    Attributes
+    ----------
+    log_likelihood : float
+        At the estimate. For the GPD it is that of the excesses alone, without their rate.
+    period_unit : {"years", "blocks", "observations"}
+        The unit of return periods.
+    record_length : float
+        The observed time, in that unit.
+    name : str or None
+        The name of the fitted column.
+    warnings : tuple
+        Warnings about the data, each with a `code` and a `message`.
+
+    Examples
+    --------
+    >>> import numpy as np, tailrace
+    >>> fit = tailrace.fit_gev(np.random.default_rng(0).gumbel(100, 20, size=60))
+    >>> levels = fit.return_level([10, 100])
+    >>> fit.return_period(levels.level).round()
+    array([ 10., 100.])
+    """
 
     @property
-    def settings(self) -> dict[str, Any]:
-        """The settings as resolved. Passing them back repeats the estimates."""
+    def settings(self) -> ResolvedSettings:
+        """The settings, with each "auto" resolved. Passing them to `fit` repeats the estimates."""
         chosen = {"tail": self.given.tail, "interval": resolve_interval(self.model, self.interval)}
         settings = self.given.model_dump(mode="json", exclude_defaults=True) | chosen
-        return {k: v for k, v in (settings | dict(self.resolved)).items() if v is not None}
-
-    @property
-    def distribution(self) -> str:
-        return self.resolved["distribution"]
+        settings |= self.resolved
+        return cast(ResolvedSettings, {k: v for k, v in settings.items() if v is not None})
 
     @property
     def location(self) -> float | None:
-        """None for the GPD, which has a threshold instead."""
+        """The location parameter; None for the GPD, which has a threshold instead."""
         return None if self.distribution == "gpd" else self.parameters()[0]
 
     @property
-    def threshold(self) -> float | None:
-        return self.resolved.get("threshold")
-
-    @property
     def scale(self) -> float:
+        """The scale parameter."""
         return self.parameters()[1]
 
     @property
     def shape(self) -> float:
+        """The shape parameter xi. Positive is a heavy tail, and negative a bounded one."""
         return self.parameters()[2]
 
     @property
-    def count(self) -> int:
-        """How many maxima or peaks were fitted."""
-        if self.distribution == "r_largest" and isinstance(self.model, LikelihoodModel):
-            return int(self.model.likelihood.rows[:, COUNT].sum())
-        return self.extremes.size + len(self.given.historical_peaks)
-
-    @property
-    def rate(self) -> float | None:
-        """Peaks per `period_unit`, over the whole record."""
-        return self.count / self.record_length if self.exceedances else None
-
-    @property
     def extremal_index(self) -> float | None:
+        """One over the mean size of a cluster of exceedances; None for block maxima."""
         return self.exceedances.extremal_index if self.exceedances else None
 
     @property
-    def runs_dry(self) -> bool:
-        """Whether lows pile up at 0, more than rounding explains, and never pass it."""
-        if self.given.tail == "upper" or self.extremes.max() != 0:
-            return False
-        *others, zeros = np.unique(self.extremes, return_counts=True)[1]
-        return zeros >= max(3, 2 * max(others, default=0))
-
-    @property
     def covariate_values(self) -> dict[str, float]:
+        """The default covariate values: the last time, and the mean of any other covariate."""
         return self.covariates.point(None) if self.covariates else {}
 
-    def __repr__(self) -> str:
-        first = "threshold" if self.distribution == "gpd" else "location"
-        location, scale, shape = self.parameters()
-        return (
-            f"Fit({self.distribution}, {first}={location:.6g}, scale={scale:.4g}, "
-            f"shape={shape:.3f}, count={self.count}, warnings={[w.code for w in self.warnings]})"
-        )
+    def parameters(self, covariate_values: CovariateValues = None) -> tuple[float, float, float]:
+        """The three parameters of the distribution.
 
-    def parameters(self, covariate_values: Point = None) -> tuple[float, float, float]:
-        """Location (or threshold), scale and shape. For `lp3`, the moments of log10."""
-        model = self.model_at(self.model, covariate_values)
+        Parameters
+        ----------
+        covariate_values : dict, optional
+            The value of each covariate that is not to be at its default.
+
+        Returns
+        -------
+        location, scale, shape : float
+            For the GPD the first is the threshold. For `lp3` they are the mean, standard
+            deviation and skew of the base-10 logarithms.
+        """
+        model = queries.model_at(self, covariate_values)
         location, scale, shape = model.parameters(model.theta).tolist()
         return self.given.sign * location, scale, shape
 
-    def standard_errors(self, covariate_values: Point = None) -> dict[str, float]:
-        """From the observed information; empty for a fit that is not at a likelihood's maximum."""
-        return inference.standard_errors(self.model_at(self.model, covariate_values))
+    def standard_errors(self, covariate_values: CovariateValues = None) -> dict[str, float]:
+        """The parameters' standard errors, from the observed information.
+
+        Parameters
+        ----------
+        covariate_values : dict, optional
+            As for `parameters`.
+
+        Returns
+        -------
+        dict
+            By parameter. Empty if the estimate is not at a maximum of the likelihood.
+        """
+        return standard_errors.standard_errors(queries.model_at(self, covariate_values))
 
     def coefficients(self) -> list[Coefficient]:
-        """Each covariate's slope in the data's units, with a test of leaving it out."""
+        """The slope of each covariate, in the data's units.
+
+        Returns
+        -------
+        list of dict
+            Each has `parameter`, `covariate`, `estimate`, `standard_error`, and the `p_value` of
+            the likelihood-ratio test of leaving the covariate out.
+        """
         if not (self.covariates and isinstance(self.model, LikelihoodModel)):
             return []
-        return inference.coefficients(self.model, self.covariates, self.given.sign)
+        return standard_errors.coefficients(self.model, self.covariates, self.given.sign)
 
-    def likelihood_ratio_test(self, simpler: "Fit") -> inference.RatioTest:
-        """Test a special case of this model, fitted to the same data, against it."""
+    def likelihood_ratio_test(self, simpler: "Fit") -> RatioTest:
+        """Test a nested model against this one.
+
+        Parameters
+        ----------
+        simpler : Fit
+            A special case of this model, fitted to the same extremes.
+
+        Returns
+        -------
+        RatioTest
+            The `statistic`, its `degrees_of_freedom`, and a `p_value` that is small if the
+            simpler model fits worse.
+        """
         if not np.array_equal(self.extremes, simpler.extremes):
             raise InputError("a likelihood-ratio test needs two fits of the same extremes")
-        return inference.ratio_test(self.model, simpler.model)
+        return standard_errors.ratio_test(self.model, simpler.model)
 
     def goodness_of_fit(self, seed: int = 0) -> GoodnessOfFit:
-        """The Anderson-Darling statistic, with a p-value from refitting simulated records."""
+        """The Anderson-Darling test, with a p-value by parametric bootstrap.
+
+        Parameters
+        ----------
+        seed : int, default 0
+            Seeds the bootstrap.
+
+        Returns
+        -------
+        dict
+            The `statistic`, and a `p_value` that is small if the distribution fits poorly.
+        """
         rng = np.random.default_rng(LevelQuery.checked({"seed": seed}).seed)
         return anderson_darling(self.model, self.extremes, rng)
 
     def return_level(
         self,
-        periods: ArrayLike | None = None,
+        periods: Numbers | None = None,
         confidence: float = 0.95,
         *,
-        annual_probabilities: ArrayLike | None = None,
-        interval: str = "auto",
+        annual_probabilities: Numbers | None = None,
+        interval: Interval = "auto",
         seed: int = 0,
-        covariate_values: Point = None,
+        covariate_values: CovariateValues = None,
     ) -> Levels:
-        """Levels with intervals, for `periods` or `annual_probabilities`, or else usual periods."""
-        asked: dict[str, Any] = {"confidence": confidence, "interval": interval, "seed": seed}
-        query = LevelQuery.checked(asked | {"covariate_values": covariate_values or {}})
+        """Return levels with confidence intervals.
+
+        A block maximum exceeds its level with probability 1 / period. Over a threshold, the level
+        is exceeded on average once per period.
+
+        Parameters
+        ----------
+        periods : float or list, optional
+            Return periods in `period_unit`. By default a usual set.
+        confidence : float, default 0.95
+            The confidence level of the intervals.
+        annual_probabilities : float or list, optional
+            Probabilities of an exceedance in one year, instead of `periods`.
+        interval : {"auto", "corrected", "profile", "delta", "bootstrap", "posterior"}
+            The interval method. "auto" is the one given to `fit`, or else "corrected" (profile
+            likelihood with a higher-order correction) wherever the estimator allows it.
+        seed : int, default 0
+            Seeds the bootstrap or the posterior.
+        covariate_values : dict, optional
+            As for `parameters`.
+
+        Returns
+        -------
+        Levels
+        """
+        query = _query(covariate_values, confidence=confidence, interval=interval, seed=seed)
         if periods is not None and annual_probabilities is not None:
             raise InputError("give periods or annual_probabilities, not both")
         name = "periods" if annual_probabilities is None else "annual_probabilities"
         if (given := periods if annual_probabilities is None else annual_probabilities) is not None:
-            if not (numbers := _numbers(given, name)).size:
+            if not (numbers := queries.numbers_within(given, name)).size:
                 raise InputError(f"{name} is empty")
             query = query.model_copy(update={name: tuple(numbers.tolist())})
-        return Levels._make(f if f is None else _like(given, f) for f in self.levels_for(query))
+        levels = queries.levels_for(self, query)
+        return Levels._make(part if part is None else _like(given, part) for part in levels)
 
-    def levels_for(self, query: LevelQuery) -> Levels:
-        curve = self.curve(query)
-        if query.annual_probabilities:
-            chances = _numbers(query.annual_probabilities, "annual_probabilities", 1e-16, 1)
-            log_rates = np.log(-np.log1p(-chances))
-            periods = self.periods_of(log_rates)
-        else:
-            asked = query.periods or self.usual_periods(curve)
-            periods = _numbers(asked, "periods", 0 if self.exceedances else 1, 1e16)
-            log_rates = -np.log(periods) if self.exceedances else np.log(-np.log1p(-1 / periods))
-            chances = -np.expm1(-1 / periods) if self.exceedances else 1 / periods
-        if curve.body is None and (log_rates >= curve.edge - 1e-9).any():
-            raise InputError(
-                f"a period of {periods.min():g} has a level short of the threshold: periods must "
-                f"be longer than {math.exp(-curve.edge):.4g} {self.period_unit}"
-            )
-        rows = curve.rows(log_rates, normal_score(query.confidence))
-        if not self.exceedances and np.partition(self.extremes, 1)[1] == self.extremes.min() == 0:
-            rows = np.maximum(rows, 0.0)  # what the fit puts below 0 stands for the dry years
-        level, lower, upper = self.signed(rows).T
-        posterior = curve.limiter.method == "posterior"
-        predictive = self.given.sign * curve.predictive(log_rates) if posterior else None
-        return Levels(periods, level, lower, upper, chances, predictive)
+    def return_period(self, values: Numbers, covariate_values: CovariateValues = None) -> Floats:
+        """The return period of each value.
 
-    def return_period(self, values: ArrayLike, covariate_values: Point = None) -> np.ndarray:
-        """The period of each value; infinite beyond the fitted distribution's end point."""
-        curve = self.curve(LevelQuery.checked({"covariate_values": covariate_values or {}}))
-        return _like(values, self.periods_of(self.log_rates_of(values, curve)))
+        Parameters
+        ----------
+        values : float or list
+            In the data's units.
+        covariate_values : dict, optional
+            As for `parameters`.
+
+        Returns
+        -------
+        array
+            Periods in `period_unit`; infinite beyond the distribution's end point.
+        """
+        curve = queries.curve_for(self, _query(covariate_values))
+        return _like(values, queries.periods_of(self, queries.log_rates_of(self, values, curve)))
 
     def design_life_probability(
-        self, values: ArrayLike, years: int, covariate_values: Point = None
-    ) -> np.ndarray:
-        """The chance that each value is exceeded within `years`. A trend in time carries on."""
-        query = LevelQuery.checked(
-            {"design_life": years, "covariate_values": covariate_values or {}}
-        )
-        log_rates = self.log_rates_of(values, self.curve(query))[None]
+        self, values: Numbers, years: int, covariate_values: CovariateValues = None
+    ) -> Floats:
+        """The probability that each value is exceeded at least once in a design life.
+
+        Parameters
+        ----------
+        values : float or list
+            In the data's units.
+        years : int
+            The length of the design life. A fitted trend in time continues through it.
+        covariate_values : dict, optional
+            As for `parameters`, at the start of the design life.
+
+        Returns
+        -------
+        array
+        """
+        query = _query(covariate_values, design_life=years)
+        log_rates = queries.log_rates_of(self, values, queries.curve_for(self, query))[None]
         covariates, model, life = self.covariates, self.model, query.design_life or 1
         if covariates and covariates.is_time.any() and isinstance(model, LikelihoodModel):
             ahead = np.arange(life)[:, None] * covariates.is_time / covariates.spreads
             thetas = model.effective_theta(covariates.standardised(covariate_values) + ahead)
-            log_rates = model.log_rates(self.given.sign * _numbers(values, "values"), thetas)
+            levels = self.given.sign * queries.numbers_within(values, "values")
+            log_rates = model.log_rates(levels, thetas)
         with np.errstate(over="ignore"):
             return _like(values, -np.expm1(-life * np.exp(log_rates).mean(axis=0)))
 
-    def value_at_risk(self, probabilities: ArrayLike, covariate_values: Point = None) -> np.ndarray:
-        """The quantile of one observation. For a lower tail, 0.99 and 0.01 mean the same."""
-        query = LevelQuery.checked({"covariate_values": covariate_values or {}})
-        return _like(probabilities, self.risk(probabilities, query, False, None)[:, 0])
+    def value_at_risk(
+        self, probabilities: Numbers, covariate_values: CovariateValues = None
+    ) -> Floats:
+        """The quantile of a single observation.
+
+        Parameters
+        ----------
+        probabilities : float or list
+            Such as 0.99. For a lower tail, 0.99 and 0.01 mean the same.
+        covariate_values : dict, optional
+            As for `parameters`.
+
+        Returns
+        -------
+        array
+        """
+        rows = queries.risk(self, probabilities, _query(covariate_values), False, None)
+        return _like(probabilities, rows[:, 0])
 
     def expected_shortfall(
-        self, probabilities: ArrayLike, covariate_values: Point = None
-    ) -> np.ndarray:
-        """The mean of an observation beyond its value at risk; infinite from shape 1 up."""
-        query = LevelQuery.checked({"covariate_values": covariate_values or {}})
-        return _like(probabilities, self.risk(probabilities, query, True, None)[:, 0])
+        self, probabilities: Numbers, covariate_values: CovariateValues = None
+    ) -> Floats:
+        """The mean of an observation, given that it lies beyond its value at risk.
 
-    def risk(
-        self, probabilities: ArrayLike, query: LevelQuery, shortfall: bool, score: float | None
-    ) -> np.ndarray:
-        """Rows of value at risk or shortfall, with limits `score` normal deviations out."""
-        probabilities = _numbers(probabilities, "probabilities", 0, 1)
-        chances = 1 - probabilities
-        if self.given.tail == "lower":
-            chances = np.minimum(probabilities, chances)
-        over = self.exceedances
-        if over is None and self.resolved["block"] == "none":
-            curve = self.curve(query, shortfall)
-            log_rates = np.log(-np.log1p(-chances)) + self.model.log_units
-        elif over is not None and over.every is not None:
-            curve = self.curve(query, shortfall, every=True)
-            log_rates = np.log(chances) + curve.log_observations
-        else:
-            raise InputError("value at risk and shortfall need every exceedance: fit a gpd")
-        if curve.body is None and (log_rates >= curve.edge - 1e-9).any():
-            least = 1 - math.exp(curve.edge - curve.log_observations)
-            raise InputError(f"probabilities must be above {least:.6g}, where the threshold lies")
-        return self.signed(curve.rows(log_rates, score))
+        Parameters
+        ----------
+        probabilities, covariate_values
+            As for `value_at_risk`.
 
-    def curve(self, query: LevelQuery, shortfall: bool = False, every: bool = False) -> LevelCurve:
-        """What answers a query: about clusters, or about `every` exceedance."""
-        curve = self._fitted_curve(query, shortfall, every)
-        if not self.runs_dry:
-            return curve
-        if self.covariates or (every and self.resolved.get("decluster")):
-            return replace(curve, ceiling=0.0)
-        log_count = math.log(self.rate) if self.rate else self.model.log_units
-        extremes = np.sort(self.extremes)[::-1]
-        return CountedCurve(**vars(curve), extremes=extremes, log_count=log_count)
+        Returns
+        -------
+        array
+            Infinite if the shape is 1 or more.
+        """
+        rows = queries.risk(self, probabilities, _query(covariate_values), True, None)
+        return _like(probabilities, rows[:, 0])
 
-    def _fitted_curve(self, query: LevelQuery, shortfall: bool, every: bool) -> LevelCurve:
-        over, point = self.exceedances, query.covariate_values
-        declustered = bool(self.resolved.get("decluster"))
-        model = self.model_at(over.every if over and over.every and every else self.model, point)
-        interval = self.interval if query.interval == "auto" else query.interval
-        method = resolve_interval(model, interval, shortfall)
-        if over is None:
-            return LevelCurve(ConfidenceLimits(model, method, query.seed, shortfall))
-        mixed = not (every and declustered)
-        rivals = [(chance, self.model_at(rival, point)) for chance, rival in over.rivals if mixed]
-        curve = LevelCurve(
-            ConfidenceLimits(model, method, query.seed, shortfall, rivals), over.threshold
-        )
-        return replace(
-            curve,
-            body=over.body if (every or not declustered) and not self.covariates else None,
-            log_observations=math.log(over.observations / self.record_length),
-            inflation=over.inflations[every],
+    def to_frame(self) -> "pd.DataFrame":
+        """A table with a row for each parameter: its `estimate` and `standard_error`."""
+        columns = {"estimate": self._named_parameters(), "standard_error": self.standard_errors()}
+        index = pd.Index(list(columns["estimate"]), name="parameter")
+        return pd.DataFrame(columns, index, dtype=float)
+
+    def to_bytes(self) -> bytes:
+        """The fit as JSON that later releases can read. It holds the extremes, not the series."""
+        return storage.pack(self)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        """The fit that `to_bytes` wrote. Other bytes raise `InputError`."""
+        return storage.unpack(data, cls)
+
+    def __reduce__(self) -> tuple[Callable[[bytes], "Fit"], tuple[bytes]]:
+        return Fit.from_bytes, (self.to_bytes(),)
+
+    def __repr__(self) -> str:
+        (first, location), (_, scale), (_, shape) = self._named_parameters().items()
+        return (
+            f"Fit({self.distribution}, {first}={location:.6g}, scale={scale:.4g}, "
+            f"shape={shape:.3f}, count={self.count}, warnings={[w.code for w in self.warnings]})"
         )
 
-    def model_at(self, model: Any, covariate_values: Point) -> Any:
-        if self.covariates:
-            return model.at(self.covariates.standardised(covariate_values))
-        if covariate_values:
-            raise InputError("covariate_values were given, but the fit has no covariates")
-        return model
+    def _repr_html_(self) -> str:
+        title = f"{self.distribution} fit of {self.name or 'a series'}, to {self.count:,} extremes"
+        return html_table(title, self.to_frame(), self.warnings)
 
-    def usual_periods(self, curve: LevelCurve) -> list[float]:
-        usual = [2.0, 5, 10, 20, 50, 100, 200, 500, 1000]
-        if self.period_unit == "observations":
-            return [10.0**k for k in range(16) if 10.0**k > 1.5 * math.exp(-curve.edge)][:4]
-        if self.record_length < 1 and self.exceedances:
-            usual = [0.01, 0.1, 1, 10]
-        return [period for period in usual if period > 1.2 * math.exp(-curve.edge)] or [1e4]
-
-    def periods_of(self, log_rates: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore", divide="ignore"):
-            return (
-                np.exp(-log_rates) if self.exceedances else 1 / (0 - np.expm1(-np.exp(log_rates)))
-            )
-
-    def log_rates_of(self, values: ArrayLike, curve: LevelCurve) -> np.ndarray:
-        levels = self.given.sign * _numbers(values, "values")
-        if curve.body is None and curve.threshold is not None and (levels < curve.threshold).any():
-            raise InputError(f"values short of the threshold {self.threshold:g} were not fitted")
-        return curve.log_rates(levels)
-
-    def signed(self, rows: np.ndarray) -> np.ndarray:
-        """Rows of estimate, lower and upper limit, turned back to the data's own sign."""
-        return rows if self.given.tail == "upper" else 0 - rows[:, [0, 2, 1]]
+    def _named_parameters(self) -> dict[str, float]:
+        first = "threshold" if self.distribution == "gpd" else "location"
+        return dict(zip((first, "scale", "shape"), self.parameters(), strict=True))
 
 
-def _numbers(
-    given: ArrayLike, label: str, above: float = -math.inf, below: float = math.inf
-) -> np.ndarray:
-    numbers = as_floats([given] if np.isscalar(given) else given, label)
-    if not (inside := (numbers > above) & (numbers < below)).all():
-        bounds = "numbers" if above == -math.inf else f"above {above:g} and below {below:g}"
-        raise InputError(f"{label} must be {bounds}, not {numbers[~inside][0]:g}")
-    return numbers
+class ColumnFits(dict[Hashable, Fit]):
+    """A dict with the `Fit` of each column of a table.
+
+    Examples
+    --------
+    >>> import numpy as np, tailrace
+    >>> a, b = np.random.default_rng(0).gumbel(100, 20, size=(2, 60))
+    >>> fits = tailrace.fit_gev({"a": a, "b": b})
+    >>> fits["a"].count, list(fits.to_frame().index)
+    (60, ['a', 'b'])
+    """
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A table with a row for each column: its distribution, parameters, count and warnings."""
+        rows = [
+            {"distribution": fit.distribution, **fit._named_parameters(), "count": fit.count}
+            | {"warnings": ", ".join(warning.code for warning in fit.warnings)}
+            for fit in self.values()
+        ]
+        return pd.DataFrame(rows, pd.Index(list(self), name="column", tupleize_cols=False))
+
+    def __repr__(self) -> str:
+        return f"ColumnFits\n{self.to_frame()}"
+
+    def _repr_html_(self) -> str:
+        return html_table("One fit for each column", self.to_frame())
 
 
-def _like(given: Any, answers: np.ndarray) -> Any:
+def _query(covariate_values: CovariateValues, **more: object) -> LevelQuery:
+    return LevelQuery.checked({"covariate_values": covariate_values or {}, **more})
+
+
+def _like(given: object, answers: np.ndarray) -> Any:
     """One number for one number, as NumPy's functions do."""
     return answers[0] if np.isscalar(given) else answers

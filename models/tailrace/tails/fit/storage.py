@@ -1,50 +1,48 @@
-"""A fit as bytes, for a cache: JSON, with arrays in base64. It holds extremes, not the series."""
+"""A fit as bytes, for the cache and for pickling: JSON, with arrays in base64."""
 
 import base64
 import json
 from dataclasses import fields, is_dataclass
-from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tailrace.errors import InputError
-from tailrace.tails.fit.result import Fit
+from tailrace.errors import InputError, Notice
+from tailrace.tails.distributions.body import Body
+from tailrace.tails.distributions.covariates import Covariates
+from tailrace.tails.distributions.fitted import LikelihoodModel
+from tailrace.tails.distributions.likelihood import Likelihood
+from tailrace.tails.distributions.pooling import PooledModel
+from tailrace.tails.fit.fitted_tail import Exceedances, FittedTail
 from tailrace.tails.settings import FitSettings
 
 FORMAT_VERSION = 1
 
-# The only classes that stored bytes can name, with their homes; SciPy loads only with its user.
-_HOMES = {
-    "Body": "tailrace.tails.distributions.body",
-    "Covariates": "tailrace.tails.distributions.covariates",
-    "Exceedances": "tailrace.tails.fit.result",
-    "Fit": "tailrace.tails.fit.result",
-    "Likelihood": "tailrace.tails.distributions.likelihood",
-    "LikelihoodModel": "tailrace.tails.distributions.fitted",
-    "Notice": "tailrace.errors",
-    "PearsonModel": "tailrace.tails.distributions.pearson",
-    "PooledModel": "tailrace.tails.distributions.pooling",
+# The only classes that stored bytes can name, apart from the fit itself and `PearsonModel`.
+_CLASSES = {
+    kind.__name__: kind
+    for kind in (Body, Covariates, Exceedances, Likelihood, LikelihoodModel, Notice, PooledModel)
 }
 _TYPES = {"f": "<f8", "i": "<i8", "b": "?"}
 
 
-def dump_fit(fit: Fit) -> bytes:
+Stored = TypeVar("Stored", bound=FittedTail)
+
+
+def pack(fit: FittedTail) -> bytes:
     return json.dumps({"version": FORMAT_VERSION, "fit": _plain(fit)}).encode()
 
 
-def load_fit(data: bytes) -> Fit:
-    """The fit that `dump_fit` wrote, or an `InputError`."""
+def unpack(data: bytes, fit_class: type[Stored]) -> Stored:
     try:
         stored = json.loads(data)
         if stored["version"] > FORMAT_VERSION:
             raise ValueError(f"its format is version {stored['version']}, from a later release")
-        fit = _restored(stored["fit"])
+        if stored["fit"]["is"] != "Fit":
+            raise ValueError("it holds no fit")
+        return fit_class(**_restored(stored["fit"] | {"is": "dict"}))
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"the stored fit cannot be read: {error}") from None
-    if not isinstance(fit, Fit):
-        raise InputError("the stored bytes hold no fit")
-    return fit
 
 
 def _plain(value: Any) -> Any:
@@ -75,4 +73,8 @@ def _restored(value: Any) -> Any:
     if kind == "settings":
         return FitSettings.checked(content)
     items = {name: _restored(item) for name, item in dict(content).items()}
-    return items if kind == "dict" else getattr(import_module(_HOMES[kind]), kind)(**items)
+    if kind == "PearsonModel":
+        from tailrace.tails.distributions.pearson import PearsonModel  # SciPy is slow to import
+
+        return PearsonModel(**items)
+    return items if kind == "dict" else _CLASSES[kind](**items)

@@ -20,6 +20,9 @@ from tailrace.tails.fit.choice import OVER_THRESHOLD, choose_distribution
 from tailrace.tails.fit.estimators import MODES
 from tailrace.tails.fit.fitting import fit_series
 from tailrace.tails.fit.maxima import FEWEST_MAXIMA
+from tailrace.tails.fit.queries import (
+    levels_for,
+)
 from tailrace.tails.fit.result import Fit
 from tailrace.tails.formulas import gev_value
 from tailrace.tails.intervals.limits import normal_score, with_estimates
@@ -113,7 +116,7 @@ def fit_cells(
 def levels_of(fit: Fit, query: LevelQuery) -> np.ndarray:
     """NaN for a period that this cell's threshold or fit cannot answer."""
     try:
-        return np.column_stack(fit.levels_for(query)[1:4])
+        return np.column_stack(levels_for(fit, query)[1:4])
     except InputError:
         name = "periods" if query.periods else "annual_probabilities"
         if len(asked := getattr(query, name)) == 1:

@@ -1,11 +1,13 @@
 """CF attributes for what is worked out from a gridded variable."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from tailrace.tails.grid.cells import STATUS_MEANINGS
+from tailrace.typing import xr
 
 _LONG_NAMES = {
     "location": "location parameter",

@@ -1,23 +1,28 @@
 """A fit for every cell of an xarray grid: at once on all cores, or lazily on Dask."""
 
+from __future__ import annotations
+
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
-import xarray as xr
-from numpy.typing import ArrayLike
 
+from tailrace.data.names import find_name
 from tailrace.data.notes import listed, shown
 from tailrace.data.series import as_floats, as_series
 from tailrace.errors import InputError
-from tailrace.tails.fit.result import Fit
+from tailrace.tails.fit.queries import (
+    curve_for,
+)
+from tailrace.tails.fit.result import CovariateValues, Fit
 from tailrace.tails.grid import cells
 from tailrace.tails.grid.labels import labelled, labelled_axis
-from tailrace.tails.settings import FitSettings, LevelQuery
+from tailrace.tails.settings import FitArguments, FitSettings, Interval, LevelQuery
+from tailrace.typing import Numbers, pd, xr
 
 USUAL_PERIODS = (2.0, 10.0, 50.0, 100.0)
 
@@ -25,6 +30,7 @@ USUAL_PERIODS = (2.0, 10.0, 50.0, 100.0)
 _MOST_VALUES_IN_A_BLOCK = 2**18
 _BLOCKS_PER_CORE = 4
 _NO_CELLS = np.zeros(0, dtype=np.int64)
+_Dates = np.ndarray[tuple[int, ...], np.dtype[np.datetime64]]
 _RESERVED = ("period", "annual_probability", "probability", "value")
 
 CellFunction = Callable[[np.ndarray], np.ndarray]
@@ -32,7 +38,10 @@ CellFunction = Callable[[np.ndarray], np.ndarray]
 
 
 class GridLevels(NamedTuple):
-    """Return levels by period and cell. A single period leaves no dimension."""
+    """The fields of `Levels` as DataArrays, by period and cell.
+
+    If one period was asked for as a number, there is no `period` dimension.
+    """
 
     period: xr.DataArray
     level: xr.DataArray
@@ -40,14 +49,42 @@ class GridLevels(NamedTuple):
     ci_upper: xr.DataArray
     annual_probability: xr.DataArray
 
+    def to_dataset(self) -> xr.Dataset:
+        """`level`, `ci_lower` and `ci_upper` as one Dataset."""
+        return _dataset(self[1:4], self.level)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A table with a row for each period and cell."""
+        return _frame(self.to_dataset())
+
+    def __repr__(self) -> str:
+        return f"GridLevels\n{self.to_dataset()}"
+
+    def _repr_html_(self) -> str:
+        return self.to_dataset()._repr_html_()
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class GridFit:
-    """The attributes of a `Fit` as DataArrays, with NaN and a `status` where a cell has no fit."""
+    """A fit for each cell of a grid, as `tailrace.fit(..., dim=...)` returns it.
+
+    It has the attributes of a `Fit` as DataArrays. A cell without a fit has NaN, and `status`
+    says why. Each method fits the cells again, lazily if the grid is backed by Dask.
+
+    Examples
+    --------
+    >>> import numpy as np, tailrace, xarray as xr
+    >>> maxima = np.random.default_rng(0).gumbel(30, 5, size=(40, 2, 3))
+    >>> grid = tailrace.fit_gev(xr.DataArray(maxima, dims=["year", "y", "x"]), dim="year")
+    >>> grid
+    GridFit(gev, y=2, x=3)
+    >>> grid.return_level([10, 100]).level.dims
+    ('period', 'y', 'x')
+    """
 
     field: xr.DataArray
     dim: Hashable
-    times: np.ndarray | None
+    times: _Dates | None
     given: FitSettings
     interval: str
     distribution: str
@@ -57,27 +94,32 @@ class GridFit:
 
     @property
     def location(self) -> xr.DataArray | None:
-        """None for the GPD, which has a threshold instead."""
+        """The location parameter; None for the GPD, which has a threshold instead."""
         return None if self.distribution == "gpd" else self._parameter("location")
 
     @property
     def threshold(self) -> xr.DataArray | None:
+        """The threshold; None for block maxima."""
         return self._parameter("threshold") if self._over_threshold else None
 
     @property
     def scale(self) -> xr.DataArray:
+        """The scale parameter."""
         return self._parameter("scale")
 
     @property
     def shape(self) -> xr.DataArray:
+        """The shape parameter. Positive is a heavy tail."""
         return self._parameter("shape")
 
     @property
     def log_likelihood(self) -> xr.DataArray:
+        """The log-likelihood at the estimate."""
         return self._parameter("log_likelihood")
 
     @property
     def count(self) -> xr.DataArray:
+        """How many maxima or peaks were fitted."""
         return self._parameter("count", np.int32)
 
     @property
@@ -86,42 +128,70 @@ class GridFit:
         return self._parameter("status", np.int8)
 
     @property
-    def settings(self) -> dict[str, Any]:
-        """What all cells share. Settings left on `auto` are resolved cell by cell."""
+    def settings(self) -> FitArguments:
+        """The settings that all cells share. Those left on `auto` are resolved cell by cell."""
         shared = {"distribution": self.distribution, "tail": self.given.tail}
-        return self.given.model_dump(mode="json", exclude_defaults=True) | shared
+        return cast(
+            FitArguments, self.given.model_dump(mode="json", exclude_defaults=True) | shared
+        )
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{dim}={size}" for dim, size in self.status.sizes.items())
-        return f"GridFit({self.distribution}, {sizes}{', lazy' * (self.table.chunks is not None)})"
+        lazy = "" if self.table.chunks is None else ", lazy"
+        return f"GridFit({self.distribution}, {sizes}{lazy})"
 
-    def compute(self, **scheduling: Any) -> Self:
-        """Run a lazy fit once, so that reading several attributes does not repeat it."""
+    def _repr_html_(self) -> str:
+        return self.to_dataset()._repr_html_()
+
+    def compute(self, **scheduling: object) -> Self:
+        """Run a lazy fit once, so that reading several attributes does not repeat it.
+
+        Parameters
+        ----------
+        **scheduling
+            Passed to Dask, such as `scheduler="processes"`.
+
+        Returns
+        -------
+        GridFit
+        """
         return replace(self, table=self.table.compute(**scheduling))
 
     def return_level(
         self,
-        periods: ArrayLike | None = None,
+        periods: Numbers | None = None,
         confidence: float = 0.95,
         *,
-        annual_probabilities: ArrayLike | None = None,
-        **asked: Any,
+        annual_probabilities: Numbers | None = None,
+        interval: Interval = "auto",
+        seed: int = 0,
+        covariate_values: CovariateValues = None,
     ) -> GridLevels:
-        """As `Fit.return_level`. A level is NaN where the cell cannot answer for that period."""
+        """Return levels with confidence intervals, for each cell.
+
+        Parameters
+        ----------
+        periods, confidence, annual_probabilities, interval, seed, covariate_values
+            As for `Fit.return_level`.
+
+        Returns
+        -------
+        GridLevels
+            NaN where a cell has no fit, or a period is too short for its threshold.
+        """
         ways = {"periods": periods, "annual_probabilities": annual_probabilities}
         given = {name: numbers for name, numbers in ways.items() if numbers is not None}
         lists = {name: _numbers(numbers, name).tolist() for name, numbers in given.items()}
-        levels = self.levels_for(LevelQuery.checked(asked | lists | {"confidence": confidence}))
+        asked = {"confidence": confidence, "interval": interval, "seed": seed, **lists}
+        query = LevelQuery.checked(asked | {"covariate_values": covariate_values or {}})
+        levels = self._with_levels(query)[1]
         if any(np.ndim(numbers) == 0 for numbers in given.values()):
             return GridLevels._make(field.isel(period=0) for field in levels)
         return levels
 
-    def levels_for(self, query: LevelQuery) -> GridLevels:
-        return self._with_levels(query)[1]
-
     def _with_levels(self, query: LevelQuery) -> tuple[Self, GridLevels]:
         """Parameters and levels from one pass over the cells."""
-        query = self.complete(query)
+        query = with_defaults(self, query)
         if query.annual_probabilities:
             chances = np.array(query.annual_probabilities)
             periods = -1 / np.log1p(-chances) if self._over_threshold else 1 / chances
@@ -152,43 +222,44 @@ class GridFit:
         levels = GridLevels(level["period"], level, lower, upper, level["annual_probability"])
         return replace(self, table=table), levels
 
-    def complete(self, query: LevelQuery) -> LevelQuery:
-        """`query` with this fit's defaults filled in."""
-        update: dict[str, Any] = {"interval": self.interval} if query.interval == "auto" else {}
-        if not (query.periods or query.annual_probabilities):
-            by_rows = self.period_unit == "observations"
-            update["periods"] = (1e3, 1e4, 1e5) if by_rows else USUAL_PERIODS
-        return query.model_copy(update=update)
-
-    def return_period(self, values: ArrayLike) -> xr.DataArray:
-        """The period of each of `values` in each cell."""
+    def return_period(self, values: Numbers) -> xr.DataArray:
+        """As `Fit.return_period`, for each cell. A list of `values` adds a dimension `value`."""
         return self._ask("return_period", "value", values)
 
-    def value_at_risk(self, probabilities: ArrayLike) -> xr.DataArray:
+    def value_at_risk(self, probabilities: Numbers) -> xr.DataArray:
+        """As `Fit.value_at_risk`, for each cell. A list adds a dimension `probability`."""
         return self._ask("value_at_risk", "probability", probabilities)
 
-    def expected_shortfall(self, probabilities: ArrayLike) -> xr.DataArray:
+    def expected_shortfall(self, probabilities: Numbers) -> xr.DataArray:
+        """As `Fit.expected_shortfall`, for each cell. A list adds a dimension `probability`."""
         return self._ask("expected_shortfall", "probability", probabilities)
 
     def to_dataset(self, query: LevelQuery | None = None) -> xr.Dataset:
-        """Parameters and status, with the levels that `query` asks for, ready to be saved."""
+        """The parameters and status as one Dataset, ready to be saved.
+
+        Parameters
+        ----------
+        query : tailrace.tails.settings.LevelQuery, optional
+            Adds these return levels, computed in the same pass over the cells.
+
+        Returns
+        -------
+        xarray.Dataset
+        """
         fit, levels = (self, ()) if query is None else self._with_levels(query)
         arrays = [*(getattr(fit, name) for name in cells.FIELDS), *levels[1:4]]
-        taken = {*self.table.dims, *self.table.coords}  # Such as a pressure `level`.
-        return xr.Dataset(
-            {
-                f"fitted_{array.name}" if array.name in taken else array.name: array
-                for array in arrays
-                if array is not None
-            }
-        )
+        return _dataset((array for array in arrays if array is not None), self.table)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A table with a row for each cell: its parameters and status."""
+        return _frame(self.to_dataset())
 
     @property
     def _over_threshold(self) -> bool:
         return self.distribution in cells.OVER_THRESHOLD
 
     def _check_answerable(self, query: LevelQuery) -> None:
-        """Raise if no cell could answer `query`, by asking it of a made-up one that fits well."""
+        """Raise if no cell could answer `query`, by trying it on a simulated cell."""
         if query.interval == "auto" and not query.covariate_values:
             return
         threshold = self.given.threshold
@@ -196,7 +267,7 @@ class GridFit:
         values = 100 + draws if threshold == "auto" else threshold + draws
         for _, fit in cells.fit_singly(values[None], self.times, self.given, _NO_CELLS):
             if isinstance(fit, Fit):
-                fit.curve(query)
+                curve_for(fit, query)
 
     def _parameter(self, name: str, kind: type = np.float64) -> xr.DataArray:
         values = self.table.isel(_part=cells.FIELDS.index(name)).astype(kind)
@@ -204,7 +275,7 @@ class GridFit:
         in_logs = self.distribution == "lp3" and name in ("location", "scale")
         return labelled(values, name, self.field, units="1" if in_logs else None)
 
-    def _ask(self, question: str, axis: str, given: ArrayLike) -> xr.DataArray:
+    def _ask(self, question: str, axis: str, given: Numbers) -> xr.DataArray:
         numbers = _numbers(given, axis)
         if axis == "probability":
             if self.distribution != "gpd":
@@ -222,8 +293,7 @@ def fit_grid(
     field: xr.DataArray, dim: Hashable, settings: FitSettings, interval: str = "auto"
 ) -> GridFit:
     """Fit each cell along `dim`. Nothing is computed yet if `field` is backed by Dask."""
-    if dim not in field.dims:
-        raise InputError(f"the grid has no dimension {shown(dim)}: it has {listed(field.dims)}")
+    dim = find_name(dim, field.dims, "dimension")
     if field.dtype.kind not in "fiu":
         raise InputError(f"variable {shown(field.name)} holds {field.dtype}, not numbers")
     if not field.size:
@@ -243,7 +313,25 @@ def fit_grid(
     return GridFit(field, dim, times, settings, interval, *plan[:2], table)
 
 
-def _numbers(given: ArrayLike, label: str) -> np.ndarray:
+def with_defaults(grid: GridFit, query: LevelQuery) -> LevelQuery:
+    """`query` with the grid's default interval and periods filled in."""
+    update: dict[str, Any] = {"interval": grid.interval} if query.interval == "auto" else {}
+    if not (query.periods or query.annual_probabilities):
+        by_rows = grid.period_unit == "observations"
+        update["periods"] = (1e3, 1e4, 1e5) if by_rows else USUAL_PERIODS
+    return query.model_copy(update=update)
+
+
+def _dataset(arrays: Iterable[xr.DataArray], grid: xr.DataArray) -> xr.Dataset:
+    taken = {*grid.dims, *grid.coords}  # Such as a pressure `level`.
+    return xr.Dataset({f"fitted_{a.name}" if a.name in taken else a.name: a for a in arrays})
+
+
+def _frame(results: xr.Dataset) -> pd.DataFrame:
+    return (results if results.dims else results.expand_dims("cell")).to_dataframe()
+
+
+def _numbers(given: Numbers, label: str) -> np.ndarray:
     numbers = as_floats(np.atleast_1d(given), label)
     if not numbers.size or np.isnan(numbers).any():
         raise InputError(f"{label} must be one or more numbers")
@@ -295,9 +383,8 @@ def _map_cells(
 
 def _in_blocks(work: CellFunction, threads: int, values: np.ndarray) -> np.ndarray:
     rows = values.reshape(-1, values.shape[-1])
-    count = max(
-        rows.size // _MOST_VALUES_IN_A_BLOCK + 1, (threads > 1) * threads * _BLOCKS_PER_CORE
-    )
+    fewest = threads * _BLOCKS_PER_CORE if threads > 1 else 1
+    count = max(rows.size // _MOST_VALUES_IN_A_BLOCK + 1, fewest)
     blocks = np.array_split(rows, max(1, min(count, len(rows))))
     with ThreadPoolExecutor(threads) as pool:  # The compiled fits release the GIL.
         found = np.concatenate(list(pool.map(work, blocks)))

@@ -18,7 +18,7 @@ _COMMONEST_LOG_RATE = 3.0
 class LevelCurve:
     """The fitted tail, and below its threshold the data themselves if they were kept."""
 
-    limiter: ConfidenceLimits
+    limits: ConfidenceLimits
     threshold: float | None = None
     body: Body | None = None
     log_observations: float = 0.0
@@ -35,18 +35,22 @@ class LevelCurve:
             return math.inf
         if self.body is not None and self.ceiling < math.inf:
             return -math.inf
-        return float(self.limiter.model.log_rates(np.array([self.threshold]))[0])
+        return float(self.limits.model.log_rates(np.array([self.threshold]))[0])
+
+    def lacks(self, log_rates: np.ndarray) -> bool:
+        """Whether any level would fall short of the threshold, with no body to give it."""
+        return self.body is None and bool((log_rates >= self.edge - 1e-9).any())
 
     def rows(self, log_rates: np.ndarray, score: float | None) -> np.ndarray:
         """Estimate, lower and upper limit for each rate; the estimate alone without a score."""
-        edge, shortfall = self.edge, self.limiter.shortfall
+        edge, shortfall = self.edge, self.limits.shortfall
         in_tail = log_rates < edge - 1e-9
         rows = np.full((log_rates.size, 3), np.nan)
         if score is None:
             with np.errstate(over="ignore"):
-                rows[in_tail, 0] = self.limiter.estimates(log_rates[in_tail])
+                rows[in_tail, 0] = self.limits.estimates(log_rates[in_tail])
         elif in_tail.any():
-            rows[in_tail] = self.limiter.interval(log_rates[in_tail], score * self.inflation)
+            rows[in_tail] = self.limits.interval(log_rates[in_tail], score * self.inflation)
         if self.body is not None and (near := log_rates > edge - 1).any():
             chances = np.minimum(np.exp(log_rates[near] - self.log_observations), 1.0)
             counted = self.body.interval(chances, (score or 0) * self.inflation, shortfall)
@@ -60,7 +64,7 @@ class LevelCurve:
 
     def log_rates(self, levels: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
-            log_rates = self.limiter.model.log_rates(levels)
+            log_rates = self.limits.model.log_rates(levels)
         if self.body is not None and self.threshold is not None:
             counted = np.log(self.body.chances(levels)) + self.log_observations
             log_rates = np.where(levels < self.threshold, counted, log_rates)
@@ -72,7 +76,7 @@ class LevelCurve:
 
         commonest = self.edge - 1e-3 if self.body is None else self.log_observations - 1e-3
         if self.threshold is None:
-            commonest = self.limiter.model.log_units + _COMMONEST_LOG_RATE
+            commonest = self.limits.model.log_units + _COMMONEST_LOG_RATE
         ends = self.rows(np.array([commonest, _RAREST_LOG_RATE]), score)
         size = abs(level - ends[0, 0]) or 1.0
 
@@ -90,7 +94,7 @@ class LevelCurve:
 
     def predictive(self, log_rates: np.ndarray) -> np.ndarray:
         """The levels whose chance of exceedance, averaged over the posterior, is as stated."""
-        model, draws = self.limiter.model, self.limiter.draws
+        model, draws = self.limits.model, self.limits.draws
         assert isinstance(model, LikelihoodModel)
         with np.errstate(over="ignore"):
             low, high = np.quantile(model.levels(draws, log_rates), [0, 1], axis=0)
@@ -115,7 +119,7 @@ class CountedCurve(LevelCurve):
         shares = np.exp(log_rates - self.log_count)
         chances = -np.expm1(-shares) if self.threshold is None else np.minimum(shares, 1.0)
         score = (score or 0) * self.inflation
-        rows = Body.of(self.extremes).interval(chances, score, self.limiter.shortfall)
+        rows = Body.of(self.extremes).interval(chances, score, self.limits.shortfall)
         if self.body is not None:
             common = log_rates >= self.edge - 1e-9
             rows[common] = super().rows(log_rates[common], score / self.inflation)

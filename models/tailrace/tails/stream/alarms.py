@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tailrace.tails.compiled import inner
+from tailrace.tails.stream.state import FIRING, PENDING, QUIET
 
-QUIET, PENDING, FIRING = 0, 1, 2
 STATES = ("ok", "pending", "firing")
 EVENT_FIELDS = 9
 
@@ -49,24 +49,3 @@ def write_event(state: Any, row: int, event: np.ndarray) -> None:
     event[0], event[1], event[2], event[3] = state.episode, row, state.position, state.now
     event[4], event[5], event[6] = state.episode_index, state.episode_time, state.anomalies
     event[7], event[8] = state.worst_value, state.worst_p
-
-
-def describe_event(event: list[float]) -> dict[str, Any]:
-    episode, row, index, time, start_index, start_time, anomalies, value, p_value = event
-    return {
-        "state": "firing" if episode == FIRING else "resolved",
-        "row": int(row),
-        "index": int(index),
-        "time": iso_time(time),
-        "start_index": int(start_index),
-        "start_time": iso_time(start_time),
-        "anomalies": int(anomalies),
-        "value": value,
-        "p_value": p_value,
-    }
-
-
-def iso_time(microseconds: float) -> str | None:
-    if math.isnan(microseconds):
-        return None
-    return f"{np.datetime64(int(microseconds), 'us')}".removesuffix(".000000") + "Z"

@@ -38,9 +38,9 @@ def run(
     anomalies: np.ndarray,
     events: np.ndarray,
 ) -> tuple[int, int, bool]:
-    """Take points from row `first` until they end, or until peaks or seasons need tending.
+    """Take points from row `first` until they end, or until peaks or seasons need upkeep.
 
-    Returns the next row, the number of events written, and whether tending is needed.
+    Returns the next row, the number of events written, and whether upkeep is needed.
     """
     state, raw, residuals = states[0], lanes[RAW], lanes[RESIDUAL]
     event_count = 0
@@ -58,7 +58,7 @@ def run(
         for side in range(2):
             if not state.watched[side]:
                 continue
-            sign = tail.sign_of(side)
+            sign = tail.side_sign(side)
             level = raw.alarm[side] if raw_may_flag else math.inf
             if not is_steady:
                 level = min(level, sign * centre + width * residuals.alarm[side])
@@ -92,7 +92,7 @@ def run(
             event_count += 1
         state.count += 1
         is_peak = given > state.peak_threshold[UPPER] or -given > state.peak_threshold[LOWER]
-        needs_tending = is_peak and _keep_peaks(state, peaks, given)
+        needs_upkeep = is_peak and _keep_peaks(state, peaks, given)
         if is_raw_extreme:
             state.raw_trusted_from = state.count + int(_RAW_SHARE / state.rate)
         if seasons.size:
@@ -117,8 +117,8 @@ def run(
         state.position += 1
 
         if state.count % 16 == 0:
-            needs_tending |= _review(state, raw, residuals)
-        if needs_tending:
+            needs_upkeep |= _review(state, raw, residuals)
+        if needs_upkeep:
             return row + 1, event_count, True
     return values.size, event_count, False
 
@@ -149,9 +149,9 @@ def _keep_peaks(state: Any, peaks: np.ndarray, value: float) -> bool:
     """Returns whether a side has no more room."""
     is_full = False
     for side in (UPPER, LOWER):
-        if tail.sign_of(side) * value > state.peak_threshold[side]:
+        if tail.side_sign(side) * value > state.peak_threshold[side]:
             place = state.peak_count[side] + side * state.peak_room[UPPER]
-            peaks[place, VALUE] = tail.sign_of(side) * value
+            peaks[place, VALUE] = tail.side_sign(side) * value
             peaks[place, INDEX], peaks[place, TIME] = state.position, state.now
             state.peak_count[side] += 1
             state.revision += 1

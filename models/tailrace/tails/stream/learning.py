@@ -10,8 +10,7 @@ from typing import Any
 
 from tailrace.tails.compiled import inlined, inner
 from tailrace.tails.stream import sketch
-from tailrace.tails.stream.alarms import PENDING
-from tailrace.tails.stream.state import LOWER, UPPER
+from tailrace.tails.stream.state import LOWER, PENDING, UPPER
 
 _REFILL = 3.0
 _RECENT = 500.0  # points

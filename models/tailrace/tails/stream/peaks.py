@@ -2,18 +2,20 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tailrace.errors import InputError, Notice
+from tailrace.tails.fit.peaks import fit_peaks
+from tailrace.tails.fit.result import Fit
+from tailrace.tails.fit.thresholds import FEWEST_PEAKS
 from tailrace.tails.records import declustering
+from tailrace.tails.records.record import YEAR
+from tailrace.tails.settings import FitSettings
 from tailrace.tails.stream.clock import observed_days
 from tailrace.tails.stream.settings import StreamSettings
 from tailrace.tails.stream.state import DAY, FIRST_ROOM, INDEX, LOWER, TIME, UPPER, VALUE
-
-if TYPE_CHECKING:
-    from tailrace.tails.fit.result import Fit
 
 MOST_PEAKS = 2000
 _SLACK = 1.5
@@ -62,12 +64,7 @@ def _threshold(values: np.ndarray, wanted: int, present: float) -> float:
     return float(threshold)
 
 
-def fit_retained(state: Any, rows: np.ndarray, side: int, settings: StreamSettings) -> "Fit":
-    from tailrace.tails.fit.peaks import fit_peaks
-    from tailrace.tails.fit.thresholds import FEWEST_PEAKS
-    from tailrace.tails.records.record import YEAR
-    from tailrace.tails.settings import FitSettings
-
+def fit_retained(state: Any, rows: np.ndarray, side: int, settings: StreamSettings) -> Fit:
     count, threshold = int(state["count"]), float(state["peak_threshold"][side])
     if len(rows) < FEWEST_PEAKS or threshold == -math.inf:
         raise InputError(

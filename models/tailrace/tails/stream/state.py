@@ -11,6 +11,7 @@ from tailrace.tails.stream.settings import DEFAULT_FALSE_ALARM_RATE, StreamSetti
 
 UPPER, LOWER = 0, 1
 RAW, RESIDUAL = 0, 1
+QUIET, PENDING, FIRING = 0, 1, 2  # the states of an alarm episode
 KNOTS = 256
 COMPONENTS = 15
 LEVEL_RATES = (1 / 4, 1 / 16, 1 / 64, 1 / 256)

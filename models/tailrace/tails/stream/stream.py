@@ -1,18 +1,26 @@
 """`Stream`: push observations, get p-values, alarms and return levels."""
 
-import math
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from collections.abc import Callable
+from datetime import date
+from typing import NamedTuple, Self, Unpack
 
 import numpy as np
 
+from tailrace.data.notes import shown
 from tailrace.data.series import as_observations
 from tailrace.data.wandering import note_counter
 from tailrace.errors import InputError, Notice
 from tailrace.schema import Tail
+from tailrace.tails.display import html_table
+from tailrace.tails.fit.answer import finite
+from tailrace.tails.fit.result import Fit
+from tailrace.tails.levels import Levels
+from tailrace.tails.settings import Interval, TimesLike
 from tailrace.tails.stream import alarms, engine, storage
+from tailrace.tails.stream.observed import Observed, iso_time
 from tailrace.tails.stream.peaks import fit_retained, laid_out, peaks_of, thinned
 from tailrace.tails.stream.seasons import renew_seasons
-from tailrace.tails.stream.settings import StreamSettings
+from tailrace.tails.stream.settings import StreamArguments, StreamSettings
 from tailrace.tails.stream.state import (
     DAY_SLOTS,
     INDEX,
@@ -27,11 +35,12 @@ from tailrace.tails.stream.state import (
     first_seasons,
     first_state,
 )
-
-if TYPE_CHECKING:
-    from tailrace.tails.fit.result import Fit, Levels
+from tailrace.typing import Floats, Json, Numbers, SeriesLike, pd, with_settings
 
 _SIDES: dict[str, int] = {"upper": UPPER, "lower": LOWER}
+ObservedValues = SeriesLike | float | None
+ObservedTimes = TimesLike | date | str | float | None
+
 _NO_TIMES = np.empty(0, np.int64)
 _NO_SEASONS = np.zeros(0, SEASONS)
 
@@ -39,42 +48,32 @@ _NO_SEASONS = np.zeros(0, SEASONS)
 class Batch(NamedTuple):
     """Checked observations, which `Stream.apply` cannot refuse."""
 
-    values: np.ndarray
-    """float64, NaN for a gap."""
-    times: np.ndarray | None = None
-    """int64 microseconds since 1970, UTC."""
-
-
-class Observed(NamedTuple):
-    """The answer to a batch. Each array has an entry for every value sent."""
-
-    p_value: np.ndarray
-    """NaN for a gap and while warming up."""
-    anomaly: np.ndarray
-    alarm_level: np.ndarray
-    """The value beyond which the point would be an anomaly; the upper one if both tails are
-    watched. NaN while no value would be."""
-    lower_alarm_level: np.ndarray | None
-    """Only when both tails are watched."""
-    count: int  # type: ignore[assignment]
-    """How many values the stream has learned from, these included."""
-    warnings: tuple[Notice, ...]
-    events: np.ndarray
-
-    @property
-    def alarms(self) -> list[dict[str, Any]]:
-        """The alarms that fired or were resolved in this batch, in order, fit for JSON."""
-        return [alarms.describe_event(event) for event in self.events.tolist()]
+    values: Floats
+    """NaN for a gap."""
+    times: np.ndarray[tuple[int, ...], np.dtype[np.int64]] | None = None
+    """Microseconds since 1970, UTC."""
 
 
 class Stream:
-    """A live series. The settings are those of `StreamSettings`.
+    """Online anomaly detection, alarms and return levels for a live series.
 
-    Answers depend only on the points and their order: not on how they are batched, nor on a trip
-    through `to_bytes`. One stream must not be used by two threads at once.
+    Each point is scored against the state before it, and then learned from. Answers depend only
+    on the points and their order, not on how they are batched or on saving and restoring.
+    A stream can be copied and pickled, but must not be used by two threads at once.
+
+    Examples
+    --------
+    >>> import numpy as np, tailrace
+    >>> stream = tailrace.Stream(false_alarm_rate=1e-4)
+    >>> stream.observe(np.random.default_rng(0).normal(size=5000)).count
+    5000
+    >>> stream.observe([0.5, 25.0]).anomaly
+    array([False,  True])
     """
 
-    def __init__(self, **settings: Any) -> None:
+    @with_settings(StreamSettings)
+    def __init__(self, **settings: Unpack[StreamArguments]) -> None:
+        """Start an empty stream."""
         self.settings = StreamSettings.checked(settings)
         self._states = first_state(self.settings)
         self._state = self._states[0]
@@ -86,7 +85,10 @@ class Stream:
         given = self.settings.model_dump(exclude_defaults=True) | {"count": self.count}
         return f"Stream({', '.join(f'{name}={value!r}' for name, value in given.items())})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def _repr_html_(self) -> str:
+        return html_table(repr(self), self.to_frame())
+
+    def __reduce__(self) -> tuple[Callable[[bytes], "Stream"], tuple[bytes]]:
         return Stream.from_bytes, (self.to_bytes(),)  # so that `copy` makes a stream of its own
 
     @property
@@ -99,12 +101,30 @@ class Stream:
         """Rises whenever the return levels' tail gains or loses a peak."""
         return int(self._state["revision"])
 
-    def observe(self, values: Any, times: Any = None) -> Observed:
-        """Judge and learn one value or many. None and NaN are gaps; bad input changes nothing."""
+    def observe(self, values: ObservedValues, times: ObservedTimes = None) -> Observed:
+        """Score one value or many, and learn from them.
+
+        Parameters
+        ----------
+        values : float or sequence
+            None and NaN are gaps.
+        times : time or sequence, optional
+            Dates, date strings or Unix times. By default the index of `values`, if it holds times.
+
+        Returns
+        -------
+        Observed
+            The p-values, anomaly flags and alarms.
+
+        Raises
+        ------
+        InputError
+            For a bad value or time. The stream is then unchanged.
+        """
         return self.apply(self.check(values, times))
 
-    def check(self, values: Any, times: Any = None) -> Batch:
-        """Validate observations without changing the stream. Numbers are Unix times."""
+    def check(self, values: ObservedValues, times: ObservedTimes = None) -> Batch:
+        """The first half of `observe`: validate its arguments, without changing the stream."""
         floats, stamps = as_observations(values, times)
         if stamps is not None:
             return Batch(floats, stamps.view(np.int64))
@@ -113,7 +133,7 @@ class Stream:
         return Batch(floats)
 
     def apply(self, batch: Batch) -> Observed:
-        """Take a checked batch. The same state and batch always give the same result."""
+        """The second half of `observe`, which cannot fail, for a batch that `check` returned."""
         values = _for_kernel(batch.values, np.float64)
         times = _NO_TIMES if batch.times is None else _for_kernel(batch.times, np.int64)
         if times.size and not self._seasons.size:
@@ -124,12 +144,12 @@ class Stream:
         row = written = 0
         while row < size:
             held = self._states, self._lanes, self._seasons, self._peaks
-            row, more, needs_tending = engine.run(
+            row, more, needs_upkeep = engine.run(
                 *held, values, times, row, answers, anomaly, events[written:]
             )
             written += more
-            if needs_tending:
-                self._tend()
+            if needs_upkeep:
+                self._maintain()
         tail, after = self.settings.tail, self._counts()
         return Observed(
             answers[engine.P_VALUE],
@@ -141,61 +161,113 @@ class Stream:
             events[:written].copy(),
         )
 
-    def fit(self, tail: Tail | None = None) -> "Fit":
-        """A GPD fit to the retained peaks; with both tails watched, by default the upper."""
+    def fit(self, tail: Tail | None = None) -> Fit:
+        """Fit a generalised Pareto distribution to the retained peaks.
+
+        Parameters
+        ----------
+        tail : {"upper", "lower"}, optional
+            Which tail, if both are watched. By default the upper.
+
+        Returns
+        -------
+        Fit
+        """
         side = self._side(tail)
         return fit_retained(self._state, self._rows(side), side, self.settings)
 
     def return_level(
         self,
-        periods: Any = None,
+        periods: Numbers | None = None,
         confidence: float = 0.95,
         *,
         tail: Tail | None = None,
-        **more: Any,
-    ) -> "Levels":
-        """As a fit's `return_level`. Periods are in years if there are times, else observations."""
-        return self.fit(tail).return_level(periods, confidence, **more)
+        annual_probabilities: Numbers | None = None,
+        interval: Interval = "auto",
+        seed: int = 0,
+    ) -> Levels:
+        """Return levels with confidence intervals, from the retained peaks.
 
-    def peaks(self, tail: Tail | None = None) -> list[dict[str, Any]]:
-        """The retained peaks, oldest first. `index` counts points from 0, gaps included."""
+        Parameters
+        ----------
+        periods, confidence, annual_probabilities, interval, seed
+            As for `Fit.return_level`. Periods are in years if there are times, and otherwise in
+            observations.
+        tail : {"upper", "lower"}, optional
+            As for `fit`.
+
+        Returns
+        -------
+        Levels
+        """
+        return self.fit(tail).return_level(
+            periods,
+            confidence,
+            annual_probabilities=annual_probabilities,
+            interval=interval,
+            seed=seed,
+        )
+
+    def peaks(self, tail: Tail | None = None) -> list[dict[str, Json]]:
+        """The peaks that return levels are fitted to.
+
+        Parameters
+        ----------
+        tail : {"upper", "lower"}, optional
+            As for `fit`.
+
+        Returns
+        -------
+        list of dict
+            Oldest first, with `time`, `value`, and an `index` that counts points from 0, gaps
+            included.
+        """
         side = self._side(tail)
+        sign = 1 if side == UPPER else -1
         return [
-            {"index": int(index), "time": alarms.iso_time(time), "value": _signed(side, value)}
+            {"index": int(index), "time": iso_time(time), "value": sign * value + 0}
             for value, index, time in self._rows(side).tolist()
         ]
 
     def delete_peak(self, index: int) -> None:
-        """Take a faulty reading out of the return levels. Past answers stand."""
+        """Remove a faulty reading from the return levels. Past answers do not change.
+
+        Parameters
+        ----------
+        index : int
+            The peak's `index`, as `peaks` lists it.
+        """
         is_whole = isinstance(index, int | np.integer) and 0 <= index < 2**53
         sides = [self._rows(side) for side in (UPPER, LOWER)]
         kept = [rows[rows[:, INDEX] != index] for rows in sides] if is_whole else sides
         if list(map(len, kept)) == list(map(len, sides)):
-            raise InputError(f"no retained peak has the index {str(index)[:30]}")
+            raise InputError(f"no retained peak has the index {shown(index)}")
         self._state["peak_count"] = list(map(len, kept))
         self._state["revision"] += 1
         self._peaks = laid_out(self._state, kept)
 
-    def describe(self) -> dict[str, Any]:
-        """The present state, fit for JSON. Alarm levels are for a point one step from now."""
-        state, upcoming = self._state, self._preview()
+    def describe(self) -> dict[str, Json]:
+        """The present state, as JSON types. Alarm levels are for a point one step from now."""
+        state, upcoming, tail = self._state, self._preview(), self.settings.tail
         return {
             "count": self.count,
             "warming_up": self.count < self.settings.warm_up,
-            "last_time": alarms.iso_time(state["now"]),
+            "last_time": iso_time(state["now"]),
             "false_alarm_rate": float(state["rate"]),
-            "alarm_level": _finite(upcoming[engine.LEVEL + (self.settings.tail == "lower")]),
-            "lower_alarm_level": _finite(upcoming[engine.LEVEL + LOWER])
-            if self.settings.tail == "both"
-            else None,
+            "alarm_level": finite(upcoming[engine.LEVEL + (tail == "lower")]),
+            "lower_alarm_level": finite(upcoming[engine.LEVEL + LOWER]) if tail == "both" else None,
             "alarm": alarms.STATES[state["episode"]],
-            "alarm_since": alarms.iso_time(state["episode_time"]) if state["episode"] else None,
+            "alarm_since": iso_time(state["episode_time"]) if state["episode"] else None,
             "drifting": bool(state["lane"] == RESIDUAL),
             "season": {0: None, DAY_SLOTS: "daily", WEEK_SLOTS: "weekly"}[state["season_slots"]],
             "late": int(state["late"]),
             "repeated": int(state["repeated"]),
             "peaks": int(state["peak_count"].sum()),
         }
+
+    def to_frame(self) -> "pd.DataFrame":
+        """`describe()` as a table with one row."""
+        return pd.DataFrame([self.describe()])
 
     def to_bytes(self) -> bytes:
         """The whole stream, in a format that later releases read."""
@@ -206,6 +278,7 @@ class Stream:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
+        """The stream that `to_bytes` wrote. Other bytes raise `InputError`."""
         settings, arrays = storage.unpack(data)
         try:
             stream = cls(**settings)
@@ -254,7 +327,8 @@ class Stream:
         engine.run(self._states.copy(), *held, np.full(1, np.nan), _NO_TIMES, 0, answers, *unused)
         return answers[:, 0]
 
-    def _tend(self) -> None:
+    def _maintain(self) -> None:
+        """Do what the compiled loop cannot: thin the peaks, and look for seasons."""
         state = self._state
         if np.any((state["peak_count"] == state["peak_room"]) & (state["peak_room"] > 0)):
             self._peaks = thinned(state, self._peaks, self.settings.decluster)
@@ -276,7 +350,7 @@ class Stream:
             notices += note_counter(values)
         if late:
             message = (
-                f"{late} of the points are older than one before them: they were judged, but not "
+                f"{late} of the points are older than one before them: they were scored, but not "
                 "learned, and raise no alarm. Send a record oldest first"
             )
             notices.append(Notice("late_times", message))
@@ -290,11 +364,3 @@ def _for_kernel(array: np.ndarray, dtype: type) -> np.ndarray:
     """One array type, so that there is one compiled loop."""
     flags = array.flags
     return array if flags.carray and array.dtype == dtype else np.array(array, dtype)
-
-
-def _signed(side: int, value: float) -> float:
-    return value if side == UPPER else 0 - value
-
-
-def _finite(number: float) -> float | None:
-    return float(number) if math.isfinite(number) else None

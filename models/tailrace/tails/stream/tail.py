@@ -32,15 +32,15 @@ _EXCESS, _WEIGHT, _EXACT = 0, 1, 2
 
 
 @inner
-def sign_of(side: int) -> float:
+def side_sign(side: int) -> float:
     return 1.0 if side == UPPER else -1.0
 
 
 @inlined
 def probability(lane: Any, side: int, above: tuple[float, float], value: float) -> float:
     """P(a point is at least this far out on `side`), given the value's `weights_above`."""
-    if sign_of(side) * value > lane.edge[side]:
-        return _tail_probability(lane, side, sign_of(side) * value)
+    if side_sign(side) * value > lane.edge[side]:
+        return _tail_probability(lane, side, side_sign(side) * value)
     at_least, more_than = above
     beyond = at_least if side == UPPER else lane.frozen_total - more_than
     return (beyond + 1) / (lane.frozen_total + 1)
@@ -83,7 +83,7 @@ def _knot(lane: Any, side: int, depth: int) -> int:
 
 @inner
 def _value(lane: Any, side: int, depth: int) -> float:
-    return sign_of(side) * lane.knots[_knot(lane, side, depth)]
+    return side_sign(side) * lane.knots[_knot(lane, side, depth)]
 
 
 @inner

@@ -1,0 +1,44 @@
+"""Whether data in memory is one series or a table, decided without importing pandas."""
+
+from typing import Any
+
+import numpy as np
+
+from tailrace.data.notes import notes_of
+from tailrace.data.series import Series, as_series
+from tailrace.errors import InputError
+
+
+def is_table(data: object) -> bool:
+    """Whether `data` is a frame, a Dataset, a dict of columns or a two-dimensional array."""
+    if type(data) is np.ndarray:
+        return data.ndim == 2
+    has_columns = hasattr(data, "columns") or hasattr(data, "data_vars") or isinstance(data, dict)
+    return has_columns or getattr(data, "ndim", 1) == 2
+
+
+def single_series(data: Any, times: object) -> Series:
+    """`as_series`, refusing a column of a file whose rows belong to several stations."""
+    series = as_series(data, times)
+    if times is None and hasattr(data, "attrs"):
+        interleaved = notes_of(data).interleaved
+        if interleaved and data.index.duplicated().mean() > 0.01:
+            raise InputError(interleaved)
+    return series
+
+
+def timed_table(data: object, column: str | None, times: object = None) -> Any:
+    """A frame indexed by its own times, or by `times`.
+
+    Unless a `column` is named, a table with one column for each month becomes one series.
+    """
+    from tailrace.data.frames import with_times
+    from tailrace.data.time.calendars import unfold_months
+    from tailrace.data.time.times import as_times
+
+    frame = with_times(data) if column is not None else unfold_months(with_times(data))
+    if times is None:
+        return frame
+    if len(stamps := as_times(times)) != len(frame):
+        raise InputError(f"there are {len(frame)} rows but {len(stamps)} times")
+    return frame.set_axis(stamps)

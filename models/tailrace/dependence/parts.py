@@ -1,0 +1,250 @@
+"""The parts of a dependence analysis: chi, pairs, the graph, components and clusters."""
+
+import math
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tailrace.data.names import find_name
+from tailrace.data.notes import listed, shown
+from tailrace.dependence import angles, graphs, husler_reiss, ranks
+from tailrace.dependence.pairs import TailCounts
+from tailrace.dependence.settings import DependenceOptions
+from tailrace.dependence.table import SeriesTable, coordinates_of
+from tailrace.errors import InputError, Notice
+from tailrace.schema import Tail
+from tailrace.typing import Floats
+
+_CURVES = [f"{name}{end}" for name in ("chi", "chi_bar") for end in ("", "_lower", "_upper")]
+_MEMBER_FROM = 0.5
+
+
+class GraphModel(NamedTuple):
+    """A fitted Hüsler-Reiss model. Its precision is 0 for every pair that is not an edge."""
+
+    method: str
+    penalty: float | None
+    edges: list[tuple[Hashable, Hashable]]
+    variogram: pd.DataFrame
+    precision: pd.DataFrame
+    chi: pd.DataFrame
+
+
+class Components(NamedTuple):
+    """Extremal principal components, of which `rank` are kept."""
+
+    rank: int
+    loadings: pd.DataFrame
+    """Columns by components."""
+    explained: Floats
+    """The share of held-out extremes that each component explains, also those past the rank."""
+
+
+class Clusters(NamedTuple):
+    """Kinds of extreme event, and the share of the extremes that each has."""
+
+    centres: pd.DataFrame
+    """Clusters by columns, each of length 1, the commonest first."""
+    shares: Floats
+    members: list[list[Hashable]]
+    """For each cluster, the columns with at least half of its largest weight."""
+
+
+class DependenceParts:
+    """The statistics of an `ExtremalDependence`."""
+
+    def __init__(self, table: SeriesTable, options: DependenceOptions) -> None:
+        self.options, self.rows = options, table.series.shape[1]
+        self.warnings: list[Notice] = list(table.notices)
+        series = table.series
+        if options.tail == "lower":
+            np.negative(series, out=series)
+        seen = ~np.isnan(series)
+        usual = int(np.median(seen.sum(axis=1))) or self.rows
+        self._rate = 1 - options.probability if options.probability else ranks.usual_rate(usual)
+        self._graph_rate = self._rate if options.probability else ranks.graph_rate(usual)
+        self.probability = 1 - self._rate
+        flags = ranks.beyond(series, self._rate)
+        kept = self._with_tails(table.labels, flags.sum(axis=1))
+        self.columns = [label for label, keep in zip(table.labels, kept, strict=True) if keep]
+        self._series, flags, seen = (a if kept.all() else a[kept] for a in (series, flags, seen))
+        self.chi = self._frame(ranks.chi_matrix(flags, seen))
+        self._tail_counts: dict[str, TailCounts] = {}
+        self._check_options()
+        if not seen.all():
+            gappy = listed(self.columns[at] for at in np.flatnonzero(~seen.all(axis=1)))
+            message = f"Values are missing in {gappy}. Each pair uses the rows that hold both."
+            self.warnings.append(Notice("missing_values", message))
+
+    @cached_property
+    def pairs(self) -> pd.DataFrame:
+        """For both tails: chi, chi-bar and eta with their bands, and a verdict. Strongest first."""
+        first, second = np.triu_indices(len(self.columns), 1)
+        order = np.argsort(-self.chi.to_numpy()[first, second], kind="stable")
+        chosen = np.column_stack([first, second])[order[: self.options.most_pairs]]
+        tails = ["upper", "lower"] if self.options.tail == "upper" else ["lower", "upper"]
+        return pd.concat([self._pair_table(chosen, tail) for tail in tails], ignore_index=True)
+
+    def pair(self, a: Hashable, b: Hashable, tail: Tail | None = None) -> pd.Series:
+        """The row of `pairs` for any two columns.
+
+        Parameters
+        ----------
+        a, b : str
+            The columns' names.
+        tail : {"upper", "lower"}, optional
+            By default the analysis's own.
+
+        Returns
+        -------
+        Series
+        """
+        return self._pair_table(self._positions([(a, b)]), tail or self.options.tail).iloc[0]
+
+    def curves(self, a: Hashable, b: Hashable, tail: Tail | None = None) -> pd.DataFrame:
+        """Chi and chi-bar of two columns, with their bands, at rising levels.
+
+        Parameters
+        ----------
+        a, b, tail
+            As for `pair`.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by `probability`.
+        """
+        counts = self._counts(tail or self.options.tail)
+        found = counts.measure(self._positions([(a, b)]))
+        index = pd.Index(1 - counts.rates, name="probability")
+        return pd.DataFrame({name: found[name][0] for name in _CURVES}, index)
+
+    @property
+    def edges(self) -> list[tuple[Hashable, Hashable]]:
+        """The pairs of columns that are linked directly, and not just through others."""
+        return self.graph.edges
+
+    @cached_property
+    def graph(self) -> GraphModel:
+        """The fitted Hüsler-Reiss graphical model."""
+        kind, penalty = self.options.graph, self.options.penalty
+        return self._model(graphs.fit_graph(self._logs, self._graph_rate, kind, penalty))
+
+    @cached_property
+    def variogram(self) -> pd.DataFrame:
+        """The empirical variogram, which no graph constrains."""
+        level = -math.log(self._graph_rate)
+        return self._frame(husler_reiss.empirical_variogram(self._logs, level))
+
+    def complete(self, edges: Iterable[tuple[Hashable, Hashable]]) -> GraphModel:
+        """Fit the Hüsler-Reiss model on a graph of your own, such as a river network.
+
+        Parameters
+        ----------
+        edges : list of pairs
+            Pairs of column names, which must connect all the columns.
+
+        Returns
+        -------
+        GraphModel
+        """
+        graph = np.zeros(self.chi.shape, dtype=bool)
+        first, second = self._positions(edges).T
+        graph[first, second] = graph[second, first] = True
+        fitted = husler_reiss.complete(self.variogram.to_numpy(), graph)
+        return self._model(graphs.FittedGraph("given", None, graph, *fitted))
+
+    @cached_property
+    def tpdm(self) -> pd.DataFrame:
+        """The tail pairwise dependence matrix: like a covariance, with a diagonal near 1."""
+        return self._frame(angles.pairwise_matrix(self._angles))
+
+    @cached_property
+    def components(self) -> Components:
+        """Extremal principal components. The first is close to the mean direction of extremes."""
+        explained = angles.held_out_shares(self._angles)
+        rank = self.options.rank or min(angles.enough_axes(explained), len(self._angles))
+        axes = angles.principal_axes(self._angles)[:rank].T
+        return Components(rank, pd.DataFrame(axes, self.columns, range(1, rank + 1)), explained)
+
+    @cached_property
+    def clusters(self) -> Clusters:
+        """Kinds of extreme event, by which columns are large in them."""
+        options, random = self.options, np.random.default_rng(self.options.seed)
+        largest = angles.largest_angles(self._logs, 1, self._graph_rate, angles.MOST_CLUSTERED)
+        centres, shares = angles.cluster(largest, options.clustering, options.clusters, random)
+        members = [
+            [self.columns[at] for at in np.flatnonzero(centre >= _MEMBER_FROM * centre.max())]
+            for centre in centres
+        ]
+        return Clusters(pd.DataFrame(centres, columns=self.columns), shares, members)
+
+    @cached_property
+    def _logs(self) -> np.ndarray:
+        return ranks.log_pareto(self._series)
+
+    @cached_property
+    def _angles(self) -> np.ndarray:
+        return angles.largest_angles(self._logs, 2, self._rate)
+
+    def _with_tails(self, labels: list[Hashable], extremes: np.ndarray) -> np.ndarray:
+        kept = extremes >= ranks.FEWEST_EXTREMES
+        if not kept.all():
+            message = (
+                f"fewer than {ranks.FEWEST_EXTREMES} values stand out in the {self.options.tail} "
+                f"tail of {listed(labels[at] for at in np.flatnonzero(~kept))} at probability "
+                f"{self.probability:.4g}: they are too few, constant or tied"
+            )
+            if self.options.columns or kept.sum() < 2:
+                raise InputError(message)
+            self.warnings.append(Notice("no_tail", f"Left out, since {message}."))
+        return kept
+
+    def _check_options(self) -> None:
+        if (rank := self.options.rank or 0) > len(self.columns):
+            raise InputError(f"rank: {rank} is more than the {len(self.columns)} columns")
+        if self.options.coordinates:
+            coordinates_of(self.columns, self.options.coordinates)
+
+    def _counts(self, tail: str) -> TailCounts:
+        if tail not in ("upper", "lower"):
+            raise InputError(f"tail is upper or lower, not {shown(tail)}")
+        if tail not in self._tail_counts:
+            options, series = self.options, self._series
+            series = series if tail == options.tail else -series
+            self._tail_counts[tail] = TailCounts(
+                series, self._rate, options.confidence, options.seed
+            )
+        return self._tail_counts[tail]
+
+    def _pair_table(self, chosen: np.ndarray, tail: str) -> pd.DataFrame:
+        counts, labels = self._counts(tail), self.chi.index
+        found = counts.measure(chosen)
+        table = {"a": labels[chosen[:, 0]], "b": labels[chosen[:, 1]], "tail": tail}
+        table |= {name: found[name] for name in ("verdict", "joint")}
+        table |= {name: found[name][:, counts.main] for name in _CURVES}
+        table |= {name: found[name] for name in ("eta", "eta_lower", "eta_upper")}
+        return pd.DataFrame(table).sort_values("chi", ascending=False, kind="stable")
+
+    def _positions(self, pairs: Iterable[tuple[Hashable, Hashable]]) -> np.ndarray:
+        known = {str(label): at for at, label in enumerate(self.columns)}
+        given = np.asarray(pairs).tolist() if hasattr(pairs, "shape") else list(pairs)
+        places = []
+        for pair in given:
+            names = pair if isinstance(pair, list | tuple) else ()
+            places.append([known[find_name(str(name), known)] for name in names])
+            if len(names) != 2 or len(set(places[-1])) != 2:
+                raise InputError(f"{shown(pair)} is not a pair of two columns")
+        return np.array(places, int).reshape(-1, 2)
+
+    def _model(self, fitted: graphs.FittedGraph) -> GraphModel:
+        edges = [(self.columns[a], self.columns[b]) for a, b in np.argwhere(np.triu(fitted.graph))]
+        matrices = fitted.variogram, fitted.precision, husler_reiss.chi_of(fitted.variogram)
+        return GraphModel(fitted.method, fitted.penalty, edges, *map(self._frame, matrices))
+
+    def _frame(self, matrix: np.ndarray) -> pd.DataFrame:
+        labels = pd.Index(self.columns, tupleize_cols=False)
+        return pd.DataFrame(matrix, labels, labels)

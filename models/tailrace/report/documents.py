@@ -1,0 +1,98 @@
+"""Self-contained HTML pages about a fit, a grid of fits or a model."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Unpack
+
+from tailrace.bundle.manifest import Manifest
+from tailrace.errors import InputError
+from tailrace.report import card, fit_summary, grid_summary, page
+from tailrace.tails.fit.result import Fit
+from tailrace.tails.grid.result import GridFit
+from tailrace.tails.settings import LevelArguments, LevelQuery
+from tailrace.typing import with_settings
+
+
+@with_settings(LevelQuery)
+def report_html(
+    fit: Fit | GridFit, *, source: str | None = None, **asked: Unpack[LevelArguments]
+) -> str:
+    """A report on a fit: its return levels, warnings, method and diagnostic figures.
+
+    Parameters
+    ----------
+    fit : Fit or GridFit
+    source : str, optional
+        Names the data in the footer.
+
+    Returns
+    -------
+    str
+        One HTML page of about 5 MB, which works offline.
+
+    Examples
+    --------
+    >>> import numpy as np, tailrace
+    >>> from tailrace.report import report_html
+    >>> fit = tailrace.fit_gev(np.random.default_rng(0).gumbel(100, 20, size=60))
+    >>> "The 100-block level" in report_html(fit, periods=[10, 100])
+    True
+    """
+    query = LevelQuery.checked(asked)
+    if isinstance(fit, Fit):
+        return page.render(fit_summary.summarise(fit, query), page.fit_panels(fit, query), source)
+    if not isinstance(fit, GridFit):
+        kind = type(fit).__name__
+        raise InputError(f"a report is about one fit or one grid of fits, not a {kind}")
+    results = fit.to_dataset(query).compute()
+    summary = grid_summary.summarise_grid(fit, grid_summary.grid_answer(fit, results, query))
+    return page.render(summary, page.grid_panels(fit, results, summary), source)
+
+
+@with_settings(LevelQuery)
+def write_report(
+    fit: Fit | GridFit,
+    path: str | os.PathLike[str],
+    *,
+    source: str | None = None,
+    **asked: Unpack[LevelArguments],
+) -> None:
+    """Write the page that `report_html` returns to a file.
+
+    Parameters
+    ----------
+    fit : Fit or GridFit
+    path : str or path
+        The file to write. An existing one is replaced.
+    source : str, optional
+        Names the data in the footer.
+
+    Examples
+    --------
+    >>> import tempfile, numpy as np, tailrace
+    >>> from tailrace.report import write_report
+    >>> fit = tailrace.fit_gev(np.random.default_rng(0).gumbel(100, 20, size=60))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_report(fit, f"{folder}/report.html", periods=[10, 100])
+    """
+    Path(path).write_text(report_html(fit, source=source, **asked), encoding="utf-8")
+
+
+def model_card(manifest: Manifest, evaluation: Mapping[str, object] | None = None) -> str:
+    """A model card: the checks, tables and figures of a model's validation.
+
+    Parameters
+    ----------
+    manifest : Manifest
+        `model.manifest`.
+    evaluation : dict, optional
+        What `model.evaluate` returned. By default the card shows the held-out training rows.
+
+    Returns
+    -------
+    str
+        One HTML page, which works offline.
+    """
+    panels = manifest.family.card().panels(manifest, card.validation_of(manifest, evaluation))
+    return page.render(card.summarise(manifest, evaluation), panels)

@@ -1,0 +1,48 @@
+"""Return levels as a result. Importing this loads nothing heavy."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrace.tails.display import html_table
+from tailrace.typing import Floats, pd
+
+
+class Levels(NamedTuple):
+    """Return levels with their confidence intervals.
+
+    Each field is an array with an entry for each period, or one number if one was asked for.
+
+    Attributes
+    ----------
+    period : array
+        The return period, in the fit's `period_unit`.
+    level : array
+        The return level, in the data's own units and sign.
+    ci_lower, ci_upper : array
+        The confidence limits; infinite where the data set no bound.
+    annual_probability : array
+        The probability that the level is exceeded in one year (or block, or observation).
+    predictive_level : array or None
+        With a posterior interval, the level that is exceeded with that probability on average
+        over the posterior.
+    """
+
+    period: Floats
+    level: Floats
+    ci_lower: Floats
+    ci_upper: Floats
+    annual_probability: Floats
+    predictive_level: Floats | None = None
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A table with a row for each period and a column for each field."""
+        return pd.DataFrame(
+            {name: np.atleast_1d(part) for name, part in self._asdict().items() if part is not None}
+        )
+
+    def __repr__(self) -> str:
+        return "Levels\n" + self.to_frame().to_string(index=False, float_format="{:.6g}".format)
+
+    def _repr_html_(self) -> str:
+        return html_table("Return levels", self.to_frame())
