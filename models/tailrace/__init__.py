@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tailrace.data.reader import read
     from tailrace.dependence.analysis import extremal_dependence
     from tailrace.dependence.drivers import TIREX, ExtremePLS
-    from tailrace.tails.fit.fitting import fit, fit_gev, fit_gpd
+    from tailrace.tails.analysis import fit, fit_gev, fit_gpd
     from tailrace.tails.stream.stream import Stream
     from tailrace.tasks.bundles import load
     from tailrace.tasks.quantile.backtest.refits import backtest
@@ -27,9 +27,9 @@ _HOMES = {
     "TIREX": "tailrace.dependence.drivers",
     "backtest": "tailrace.tasks.quantile.backtest.refits",
     "extremal_dependence": "tailrace.dependence.analysis",
-    "fit": "tailrace.tails.fit.fitting",
-    "fit_gev": "tailrace.tails.fit.fitting",
-    "fit_gpd": "tailrace.tails.fit.fitting",
+    "fit": "tailrace.tails.analysis",
+    "fit_gev": "tailrace.tails.analysis",
+    "fit_gpd": "tailrace.tails.analysis",
     "load": "tailrace.tasks.bundles",
     "methods": "tailrace.tasks.table",
     "read": "tailrace.data.reader",

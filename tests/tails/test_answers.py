@@ -15,7 +15,7 @@ from tailrace.errors import Notice
 from tailrace.tails.answer_schema import LevelsAnswer
 from tailrace.tails.fit import diagnostics
 from tailrace.tails.fit.answer import levels_answer
-from tailrace.tails.fit.storage import dump_fit, load_fit
+from tailrace.tails.fit.result import Fit
 from tailrace.tails.grid import cells
 from tailrace.tails.settings import FitSettings, LevelQuery
 from tests.tails.samples import daily, gev, gpd
@@ -40,7 +40,7 @@ def test_a_stored_fit_gives_the_same_valid_answer_and_figures(name):
     fit, query = FITS[name](), LevelQuery(periods=[10, 100], design_life=30)
     answer = levels_answer(fit, query)
     assert TypeAdapter(LevelsAnswer).validate_json(json.dumps(answer, allow_nan=False)) == answer
-    assert levels_answer(load_fit(dump_fit(fit)), query) == answer
+    assert levels_answer(Fit.from_bytes(fit.to_bytes()), query) == answer
     assert np.corrcoef(*diagnostics.quantiles(fit))[0, 1] > 0.8
     x, density = diagnostics.density(fit)
     assert 0.7 < abs(np.trapezoid(density, x)) < 1.001
@@ -57,7 +57,7 @@ def test_threshold_figures_are_flat_for_an_exponential():
 
 def test_a_stored_fit_is_far_smaller_than_its_series():
     values = gpd(1_000_000)
-    assert len(dump_fit(tailrace.fit_gpd(values, threshold=20))) < values.nbytes / 50
+    assert len(tailrace.fit_gpd(values, threshold=20).to_bytes()) < values.nbytes / 50
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_a_stored_fit_is_far_smaller_than_its_series():
 )
 def test_unreadable_stored_fits_are_refused(data):
     with pytest.raises(tailrace.InputError, match="cannot be read"):
-        load_fit(data)
+        Fit.from_bytes(data)
 
 
 def test_a_readers_notice_reaches_the_answer():

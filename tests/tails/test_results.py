@@ -150,7 +150,8 @@ def test_public_signatures_are_documented_and_hold_no_any():
 
 def test_results_that_a_client_shares_load_without_heavy_libraries():
     program = (
-        "import sys, tailrace.tails.levels, tailrace.tails.stream.observed, tailrace.report.wording;"
+        "import sys, tailrace.tails.levels, tailrace.tails.stream.observed;"
+        "import tailrace.report.wording;"
         "print(*{'numba', 'pandas', 'plotly', 'xarray'} & set(sys.modules))"
     )
     assert not subprocess.check_output([sys.executable, "-c", program]).strip()

@@ -30,7 +30,7 @@ def cached_fit(
     store: Store, key: str, seconds: float, fit: Callable[[], "Fit"]
 ) -> tuple["Fit", bool]:
     """The fit, and whether it came from the cache. Of concurrent callers anywhere, one fits."""
-    from tailrace.tails.fit.storage import dump_fit, load_fit
+    from tailrace.tails.fit.result import Fit
 
     claim = f"{key}:claim"
     claiming = Transaction(expect={key: None, claim: None}, put_for={claim: (b"1", _CLAIM_SECONDS)})
@@ -41,11 +41,11 @@ def cached_fit(
         log.warning("fitting without the cache", extra={"error": str(error)})
         return fit(), False
     if stored is not None:
-        return load_fit(stored), True
+        return Fit.from_bytes(stored), True
     finish = Transaction(put={claim: None})
     try:
         fitted = fit()
-        finish.put_for[key] = dump_fit(fitted), seconds
+        finish.put_for[key] = fitted.to_bytes(), seconds
         return fitted, False
     finally:
         with suppress(UnavailableError):

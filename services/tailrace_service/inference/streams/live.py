@@ -111,15 +111,17 @@ class LiveStreams:
             head, copy = await self._inspect(stream_id, lambda h: (h.head, h.stream.to_bytes()))
 
         def answer() -> HeldAnswer:
-            from tailrace.tails.fit.storage import dump_fit, load_fit
+            from tailrace.tails.fit.result import Fit
             from tailrace.tails.stream.stream import Stream
 
             mark = _mark(head, query)
             if copy is None:
-                fit = load_fit((stored or b"").removeprefix(mark))
+                fit = Fit.from_bytes((stored or b"").removeprefix(mark))
             else:
                 fit = Stream.from_bytes(copy).fit(query.tail)
-                self._store.commit(Transaction(put_for={key: (mark + dump_fit(fit), _FIT_SECONDS)}))
+                self._store.commit(
+                    Transaction(put_for={key: (mark + fit.to_bytes(), _FIT_SECONDS)})
+                )
             found = answer_of(fit, copy is None, query.part(LevelQuery))
             found.fields |= {"stream": stream_id, "count": streams.description(head)["count"]}
             return found

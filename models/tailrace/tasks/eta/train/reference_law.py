@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tailrace.errors import InputError
+from tailrace.tails.fit.queries import curve_for
 from tailrace.tails.fit.result import Fit
 from tailrace.tails.formulas import gev_value, gpd_excess
 from tailrace.tails.settings import LevelQuery
@@ -119,7 +120,7 @@ def from_fit(fit: Fit, sign: int, rows_per_year: float | None, *, by_events: boo
     parameters = dict(zip((first, "scale", "shape"), fit.parameters(), strict=True))
     name = f"a fitted {_words(fit.distribution, parameters)}"
     if fit.exceedances is None:
-        curve = fit.curve(LevelQuery())
+        curve = curve_for(fit, LevelQuery())
         rows = _rows_a_year(rows_per_year) if in_years else math.exp(fit.model.log_units)
         commonest = _MOST_A_BLOCK / rows if in_years else 1.0
 
@@ -127,7 +128,7 @@ def from_fit(fit: Fit, sign: int, rows_per_year: float | None, *, by_events: boo
             return _log_rates(rates, rows)
     else:
         in_years = in_years and rows_per_year is not None
-        curve = fit.curve(LevelQuery(), every=not (by_events and in_years))
+        curve = curve_for(fit, LevelQuery(), every=not (by_events and in_years))
         rows = _rows_a_year(rows_per_year) if in_years else math.exp(curve.log_observations)
         commonest = 1.0 if curve.body is not None else 0.999 * math.exp(curve.edge) / rows
 
