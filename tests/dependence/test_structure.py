@@ -63,7 +63,7 @@ def test_a_graph_of_ones_own_must_be_connected():
     assert path.loc[0, 2] == pytest.approx(found.variogram.loc[0, 1] + found.variogram.loc[1, 2])
     with pytest.raises(InputError, match="connected"):
         found.complete([(0, 1)])
-    with pytest.raises(InputError, match="no column 7"):
+    with pytest.raises(InputError, match="no column '7'"):
         found.complete([(0, 7)])
 
 

@@ -1,12 +1,11 @@
 """The options of a dependence analysis. Importing them loads nothing heavy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Literal, TypedDict
 
 from pydantic import Field
 
 from tailrace.schema import ColumnName, Count, Number, Options, Tail
-from tailrace.typing import ArrayConvertible, TableLike
 
 MOST_COLUMNS = 1000
 
@@ -50,7 +49,7 @@ class DependenceArguments(TypedDict, total=False):
 
     graph: GraphKind
     penalty: float | None
-    columns: Sequence[str | int] | ArrayConvertible | None
+    columns: Iterable[str | int] | None
     tail: Tail
     probability: float | None
     confidence: float
@@ -58,5 +57,5 @@ class DependenceArguments(TypedDict, total=False):
     rank: int | None
     clustering: Clustering
     clusters: int | None
-    coordinates: TableLike | None
+    coordinates: Iterable[object] | None  # a dict of (x, y), or a table of any library
     seed: int

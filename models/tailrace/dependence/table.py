@@ -1,6 +1,7 @@
 """A user's table as the series whose extremes are compared."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,10 +109,10 @@ def as_coordinates(given: Any) -> Any:
 
 def coordinates_of(labels: list[Any], places: Mapping[str, Any]) -> list[list[float]]:
     """The place of each column."""
-    try:
-        found = [
-            n if n in places else names.find_name(n, places, "place") for n in map(str, labels)
-        ]
-    except InputError as error:
-        raise InputError(f"coordinates: {error}") from None
-    return [list(places[name]) for name in found]
+    found = {name: places[name] for name in map(str, labels) if name in places}
+    for name in {*map(str, labels)} - found.keys():
+        with suppress(InputError):
+            found[name] = places[names.find_name(name, places)]
+    if absent := [label for label in labels if str(label) not in found]:
+        raise InputError(f"coordinates: there are none for {listed(absent)}")
+    return [list(found[str(label)]) for label in labels]

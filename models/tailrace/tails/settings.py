@@ -1,12 +1,11 @@
 """What can be set on a fit and asked of it, the same in Python, CLI, REST and gRPC."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Literal, Self, TypedDict
 
 from pydantic import Field, model_validator
 
 from tailrace.schema import Count, Number, Options, Positive, Tail, sign_of
-from tailrace.typing import ArrayConvertible
 
 ESTIMATOR_VERSION = 1
 """Part of every cache key. Raise it when the same data and settings give another fit."""
@@ -15,7 +14,7 @@ Distribution = Literal["auto", "gev", "gumbel", "glo", "lp3", "r_largest", "gpd"
 Estimator = Literal["auto", "mle", "penalised", "lmoments", "bayes", "hill", "moments"]
 Interval = Literal["auto", "corrected", "profile", "delta", "bootstrap", "posterior"]
 BlockKind = Literal["auto", "year", "calendar_year", "water_year", "none"]
-TimesLike = Sequence[object] | ArrayConvertible
+TimesLike = Iterable[object]
 
 Probability = Annotated[Number, Field(ge=1e-15, lt=1)]
 Month = Annotated[Count, Field(ge=1, le=12)]
@@ -108,7 +107,7 @@ class FamilyArguments(TypedDict, total=False):
     record_years: float | None
     block: BlockKind
     year_start: int | None
-    months: Sequence[int]
+    months: Iterable[int]
     min_coverage: float
     largest: int | None
     fixed_location: float | None
@@ -118,7 +117,7 @@ class FamilyArguments(TypedDict, total=False):
     scale_covariates: Sequence[str]
     shape_covariates: Sequence[str]
     rate_covariates: Sequence[str]
-    historical_peaks: Sequence[float] | ArrayConvertible
+    historical_peaks: Iterable[float]
     historical_years: int | None
     perception_threshold: float | None
     censor_below: float | None
@@ -177,14 +176,14 @@ class LevelQuery(Options):
 class LevelArguments(TypedDict, total=False):
     """`LevelQuery` as keyword arguments."""
 
-    periods: Sequence[float] | ArrayConvertible
-    annual_probabilities: Sequence[float] | ArrayConvertible
+    periods: Iterable[float]
+    annual_probabilities: Iterable[float]
     confidence: float
     interval: Interval
     seed: int
-    return_period_of: Sequence[float] | ArrayConvertible
-    value_at_risk: Sequence[float] | ArrayConvertible
-    expected_shortfall: Sequence[float] | ArrayConvertible
+    return_period_of: Iterable[float]
+    value_at_risk: Iterable[float]
+    expected_shortfall: Iterable[float]
     design_life: int | None
     covariate_values: Mapping[str, float]
     goodness_of_fit: bool
