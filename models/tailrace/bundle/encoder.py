@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tailrace.bundle.manifest import Column
+from tailrace.data.containers import is_dataset
 from tailrace.data.notes import listed, notes_of, shown
 from tailrace.errors import InputError
 
@@ -171,7 +172,7 @@ class Encoder:
         return self._from_columns(list(np.asarray(rows).T), first)
 
     def _from_named(self, table: Any, first: int) -> np.ndarray:
-        if hasattr(table, "data_vars"):
+        if is_dataset(table):
             table = table.to_dataframe().reset_index()
         if isinstance(table, np.ndarray):
             keys = table.dtype.names

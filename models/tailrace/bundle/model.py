@@ -1,6 +1,5 @@
 """What the models of every task share."""
 
-import html
 import os
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -16,6 +15,7 @@ from tailrace.bundle.runtime import Runtime
 from tailrace.errors import InputError, Notice
 from tailrace.evaluate.validation import Check, ColumnLists, Validation
 from tailrace.schema import NoticeJson
+from tailrace.tails.display import html_table
 from tailrace.typing import TableLike, pd
 
 _FEWEST_ROWS_VALIDATED = 20
@@ -131,7 +131,7 @@ class Model(ABC):
         )
 
     def _repr_html_(self) -> str:
-        return f"<p>{html.escape(repr(self)[1:-1])}</p>{self.to_frame().to_html(index=False)}"
+        return html_table(repr(self)[1:-1], self.to_frame(), self.warnings)
 
     def __reduce__(self) -> tuple[object, ...]:
         if not isinstance(self._device, str):

@@ -12,6 +12,7 @@ import numpy as np
 from tailrace.bundle.manifest import Manifest
 from tailrace.bundle.pieces import Arrays, joined
 from tailrace.schema import Options
+from tailrace.tails.display import html_table
 from tailrace.typing import Json, pd
 
 Scope = Literal["query", "streams", "admin"]
@@ -67,7 +68,7 @@ class Answer(dict[str, np.ndarray]):
         return f"Answer\n{self.to_frame()!r}"
 
     def _repr_html_(self) -> str:
-        return self.to_frame().to_html(max_rows=20, max_cols=20)
+        return html_table(type(self).__name__, self.to_frame())
 
     def _flat(self) -> list[tuple[str, np.ndarray]]:
         flat: list[tuple[str, np.ndarray]] = []

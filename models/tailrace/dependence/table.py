@@ -1,6 +1,7 @@
 """A user's table as the series whose extremes are compared."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,3 +105,14 @@ def as_coordinates(given: Any) -> Any:
     is_bare_pair = numbers.shape[1] == 2 and not all(map(axis_of, numbers.columns))
     places = numbers if is_bare_pair else numbers[place_columns(numbers.columns)]
     return dict(zip(map(str, labels), map(tuple, places.to_numpy(float).tolist()), strict=True))
+
+
+def coordinates_of(labels: list[Any], places: Mapping[str, Any]) -> list[list[float]]:
+    """The place of each column."""
+    found = {name: places[name] for name in map(str, labels) if name in places}
+    for name in {*map(str, labels)} - found.keys():
+        with suppress(InputError):
+            found[name] = places[names.find_name(name, places)]
+    if absent := [label for label in labels if str(label) not in found]:
+        raise InputError(f"coordinates: there are none for {listed(absent)}")
+    return [list(found[str(label)]) for label in labels]

@@ -1,6 +1,6 @@
 """The JSON answer about a fit. A number that is unbounded or unknown is null, with a warning."""
 
-from typing import Any, Literal, NotRequired
+from typing import Any, Literal, NamedTuple, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -93,3 +93,11 @@ class LevelsAnswer(TypedDict):
     value_at_risk: NotRequired[list[RiskRow]]
     expected_shortfall: NotRequired[list[RiskRow]]
     goodness_of_fit: NotRequired[GoodnessOfFit]
+
+
+class RatioTest(NamedTuple):
+    """A small `p_value` speaks against the simpler model."""
+
+    statistic: float
+    degrees_of_freedom: int
+    p_value: float

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from tailrace.data.containers import is_dataset
 from tailrace.data.options import ReadOptions
 from tailrace.errors import InputError
 from tailrace.tails.settings import FitSettings, LevelQuery
@@ -40,7 +41,7 @@ def levels(
     for path in filter(None, (report, output)):
         check_destination(path, file)
     data = read_file(file, reading)
-    field = pick_variable(data, column) if hasattr(data, "data_vars") else None
+    field = pick_variable(data, column) if is_dataset(data) else None
     is_grid = field is not None and bool(output or dim or field.squeeze().ndim > 1)
     if field is not None and is_grid:
         answer, summary, panels = _of_grid(data, field, dim, settings, query, output)

@@ -9,6 +9,7 @@ import numpy as np
 import typer
 
 from tailrace.bundle.question import Answer, Question, RowQuestion
+from tailrace.data.containers import is_xarray
 from tailrace.data.notes import notes_of
 from tailrace.data.options import ReadOptions
 from tailrace.errors import InputError
@@ -131,7 +132,7 @@ def _as_table(parts: Parts, output: Path | None) -> Iterable[bytes]:
 
 
 def _times(chunk: Any) -> "pd.Index | None":
-    if hasattr(chunk, "coords"):
+    if is_xarray(chunk):
         return next((index for index in chunk.indexes.values() if index.dtype.kind == "M"), None)
     return chunk.index if chunk.index.name else None
 

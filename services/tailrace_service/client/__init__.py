@@ -133,22 +133,22 @@ class Client:
     ) -> RemoteFit:
         """Fit a series, a `column` of a table, or a column of an uploaded `dataset`."""
         _require_one(data, dataset)
-        request: dict[str, object] = {"interval": interval, **settings}
-        notices: tuple[Notice, ...] = ()
-        if data is None:
-            request |= {"dataset": dataset, "column": column}
-        elif times is None and _needs_table(settings):
-            request |= {"column": column, "figures": "none"}
-            route = partial(self._about_table, "/v1/return-levels/report", data)
-            return RemoteFit(lambda asked: route({**request, **asked})["result"])
-        else:
-            from tailrace.data.series import as_series, pick_column
-
-            series = as_series(data if column is None else pick_column(data, column), times)
-            request |= {"values": series.values, "times": series.times}
-            notices = series.notices
+        request: dict[str, object] = {"interval": interval, "column": column}
         send = partial(self.connection.json, "POST", "/v1/return-levels")
-        return RemoteFit(lambda asked: send({**request, **asked}), notices)
+        if data is None:
+            return RemoteFit(send, request | {"dataset": dataset}, settings)
+        from tailrace.data.series import as_series, pick_column
+
+        if _needs_table(settings):
+            if times is not None:
+                raise InputError("a table with covariates carries its times, as its index")
+            route = partial(self._about_table, "/v1/return-levels/report", data)
+            return RemoteFit(
+                lambda asked: route({**asked, "figures": "none"})["result"], request, settings
+            )
+        series = as_series(data if column is None else pick_column(data, column), times)
+        request |= {"column": None, "values": series.values, "times": series.times}
+        return RemoteFit(send, request, settings, series.notices)
 
     def levels_report(self, data: TableLike, **asked: Unpack[ReportArguments]) -> dict[str, Json]:
         """A table's return levels in words, tables and Plotly figures. Nothing is stored."""

@@ -6,7 +6,14 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from tailrace.errors import InputError, Notice
-from tailrace.tails.answer_schema import Coefficient, FitSummary, GoodnessOfFit, LevelsAnswer
+from tailrace.tails.answer_schema import (
+    Coefficient,
+    FitSummary,
+    GoodnessOfFit,
+    LevelsAnswer,
+    RatioTest,
+)
+from tailrace.tails.display import html_table
 from tailrace.tails.settings import Interval, LevelArguments
 from tailrace.typing import Floats, Json, Numbers, pd
 
@@ -25,10 +32,14 @@ class RemoteFit:
     """A tail that the service has fitted, with the attributes and methods of a local `Fit`."""
 
     def __init__(
-        self, ask: Callable[[Mapping[str, object]], LevelsAnswer], notices: tuple[Notice, ...] = ()
+        self,
+        send: Callable[[Mapping[str, object]], Any],
+        data: Mapping[str, object],
+        settings: Mapping[str, object],
+        notices: tuple[Notice, ...] = (),
     ) -> None:
-        self._ask = ask
-        answer = ask({})
+        self._send, self._data, self._given = send, data, settings
+        answer = self.answer()
         found = self._summary = answer["fit"]
         self.distribution = found["distribution"]
         self.location, self.threshold = found.get("location"), found.get("threshold")
@@ -64,6 +75,24 @@ class RemoteFit:
         """The Anderson-Darling statistic and its p-value."""
         return self.answer(goodness_of_fit=True, seed=seed)["goodness_of_fit"]
 
+    def likelihood_ratio_test(self, simpler: "RemoteFit") -> RatioTest:
+        """Test a nested model, fitted to the same data, against this one."""
+        answer = self._send({**self._data, **simpler._given})["fit"]
+        # The service refits the simpler model to this fit's data, which must give the same fit.
+        if answer != simpler._summary:
+            raise InputError("a likelihood-ratio test needs two fits of the same extremes")
+        return RatioTest(**self._ask({"simpler": simpler._given})["likelihood_ratio_test"])
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A table with a row for each parameter: its `estimate` and `standard_error`."""
+        names = ["threshold" if self.location is None else "location", "scale", "shape"]
+        estimates = dict(zip(names, self.parameters(), strict=True))
+        columns = {"estimate": estimates, "standard_error": self.standard_errors()}
+        return pd.DataFrame(columns, pd.Index(names, name="parameter"), dtype=float)
+
+    def _repr_html_(self) -> str:
+        return html_table(repr(self), self.to_frame(), self.warnings)
+
     def return_level(
         self,
         periods: Numbers | None = None,
@@ -98,6 +127,9 @@ class RemoteFit:
     ) -> Floats:
         """The mean of an observation beyond its value at risk."""
         return self._risk("expected_shortfall", probabilities, covariate_values)
+
+    def _ask(self, asked: Mapping[str, object]) -> Any:
+        return self._send({**self._data, **self._given, **asked})
 
     def _risk(self, name: str, probabilities: Numbers, covariate_values: CovariateValues) -> Floats:
         unbounded = np.inf if self.settings["tail"] == "upper" else -np.inf

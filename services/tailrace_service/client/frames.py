@@ -9,6 +9,7 @@ import orjson
 import pandas as pd
 import pyarrow as pa
 
+from tailrace.data.containers import is_dataset, is_xarray
 from tailrace.data.fields import holds_fields
 from tailrace.data.frames import as_frame
 from tailrace.data.notes import refuse_damaged
@@ -68,8 +69,8 @@ def file_of(data: Any) -> bytes:
 def netcdf_of(data: Any) -> bytes:
     import xarray as xr
 
-    if not hasattr(data, "data_vars"):
-        data = data if hasattr(data, "coords") else xr.DataArray(data)
+    if not is_dataset(data):
+        data = data if is_xarray(data) else xr.DataArray(data)
         data = data.to_dataset(name=data.name or "value")
     return bytes(data.drop_encoding().to_netcdf(engine="netcdf4"))
 

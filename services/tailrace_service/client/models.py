@@ -11,6 +11,7 @@ import orjson
 import tailrace
 from tailrace.bundle.manifest import Manifest
 from tailrace.bundle.question import Answer, RowQuestion
+from tailrace.data.containers import is_xarray
 from tailrace.data.names import find_name
 from tailrace.errors import InputError
 from tailrace.tasks.quantile.schema import QuantileQueryArguments
@@ -275,7 +276,7 @@ class RemoteModel:
 
         if not self._are_fields(rows):
             given, (_, body) = ARROW, next(arrow_bodies(self._in_order(rows)[0], None))
-        elif hasattr(rows, "coords"):
+        elif is_xarray(rows):
             given, body = NETCDF, netcdf_of(rows)
         else:
             given, body = JSON, as_json({"rows": rows})

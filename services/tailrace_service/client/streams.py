@@ -15,6 +15,7 @@ from httpx_sse import EventSource
 from tailrace.errors import Notice
 from tailrace.schema import Tail
 from tailrace.tails.settings import LevelArguments
+from tailrace.tails.stream.observed import Observed
 from tailrace.typing import Json, Numbers, SeriesLike, pd
 from tailrace_service.client.connection import Connection, as_query, path_of, pause
 from tailrace_service.client.fits import ReturnLevelArguments, level_query
@@ -25,18 +26,6 @@ Times = SeriesLike | Sequence[object] | str | datetime | None
 _VALUES_AT_ONCE = 250_000
 # The service sends a comment every 15 seconds, so a longer silence is a dead connection.
 _SILENT_SECONDS = 60
-
-
-class Observed(NamedTuple):
-    """The fields of a local stream's answer."""
-
-    p_value: np.ndarray
-    anomaly: np.ndarray
-    alarm_level: np.ndarray
-    lower_alarm_level: np.ndarray | None
-    count: int  # type: ignore[assignment]
-    warnings: tuple[Notice, ...]
-    alarms: list[dict[str, Any]]
 
 
 class StreamEvent(NamedTuple):

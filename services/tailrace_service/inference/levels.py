@@ -4,10 +4,11 @@ import asyncio
 import hashlib
 from collections.abc import Callable, Hashable, MutableMapping
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NotRequired, TypeVar
 
 import numpy as np
 from cachetools import TTLCache
+from typing_extensions import TypedDict
 
 from tailrace.errors import InputError
 from tailrace.tails.answer_schema import LevelsAnswer
@@ -39,10 +40,21 @@ class LevelsRequest(LevelQuery, FitSettings):
     """The name of an uploaded data set."""
     column: str | None = None
     """The column of the data set. It may be left out when only one could be meant."""
+    simpler: FitSettings | None = None
+    """The settings of a nested model, for a likelihood-ratio test of it against this one."""
+
+
+class RatioTestAnswer(TypedDict):
+    """A small `p_value` speaks against the simpler model."""
+
+    statistic: float
+    degrees_of_freedom: int
+    p_value: float
 
 
 class CachedLevelsAnswer(LevelsAnswer):
     cached: bool
+    likelihood_ratio_test: NotRequired[RatioTestAnswer]
 
 
 class HeldAnswer:
@@ -95,37 +107,59 @@ class LevelsCache:
     async def answer(self, request: bytes, decode: Callable[[], dict[str, Any]]) -> HeldAnswer:
         """`request` identifies the question, and `decode` gives the fields of a `LevelsRequest`."""
         key = request if len(request) < 4096 else await _digest(request)
-        return await self._memo.get(key, lambda: fitting(lambda: answer_of(*self.fitted(decode()))))
+        return await self._memo.get(
+            key, lambda: fitting(lambda: HeldAnswer(self.fitted(decode())[2]))
+        )
 
-    def fitted(self, fields: dict[str, Any]) -> tuple["Fit", bool, LevelQuery]:
-        """The fit for a `LevelsRequest`, whether it was cached, and what is asked of it."""
+    def fitted(
+        self, fields: dict[str, Any], table: Any = None
+    ) -> tuple["Fit", LevelQuery, dict[str, Any]]:
+        """The fit, the query and the answer for a `LevelsRequest`. A `table` is not cached."""
+        values, times = fields.pop("values", None), fields.pop("times", None)
+        request = LevelsRequest.checked(fields)
+        if sum(given is not None for given in (values, request.dataset, table)) != 1:
+            raise InputError(
+                "give either values or the name of a dataset"
+                if table is None
+                else "a table in the body takes no values, times or dataset"
+            )
+        data_hash, fit_with = self._data(request, values, times, table)
+
+        def fit(settings: FitSettings) -> tuple["Fit", bool]:
+            if data_hash is None:
+                return fit_with(settings), False
+            key = fit_key(data_hash, settings)
+            return cached_fit(self._state.store, key, self._seconds, partial(fit_with, settings))
+
+        (found, cached), query = fit(request.part(FitSettings)), request.part(LevelQuery)
+        answer = answer_of(found, cached, query).fields
+        if request.simpler is not None:
+            test = found.likelihood_ratio_test(fit(request.simpler)[0])
+            answer["likelihood_ratio_test"] = test._asdict()
+        return found, query, answer
+
+    def _data(
+        self, request: LevelsRequest, values: Any, times: Any, table: Any
+    ) -> tuple[str | None, Callable[[FitSettings], "Fit"]]:
+        """The hash of a request's data, and the function that fits them."""
         from tailrace.data.series import as_series
         from tailrace.tails.fit.fitting import fit_series, fit_table
 
-        values, times = fields.pop("values", None), fields.pop("times", None)
-        request = LevelsRequest.checked(fields)
-        settings, query = request.part(FitSettings), request.part(LevelQuery)
-        if (values is None) == (request.dataset is None):
-            raise InputError("give either values or the name of a dataset")
-        if request.dataset is not None:
-            if times is not None:
-                raise InputError("times go with values: a data set has its own")
-            dataset = self._state.datasets.get(request.dataset)
-            data_hash = _hash(dataset.sha256.encode(), to_json(request.column))
-
-            def fit() -> Any:
-                return fit_table(dataset.table(self._state.files), request.column, settings)
-        else:
+        if values is not None:
             if request.column is not None:
                 raise InputError("column goes with a dataset, not with values")
             series = as_series(values, times)
-            data_hash = _hash(series.values, series.times, to_json(list(map(list, series.notices))))
-
-            def fit() -> Any:
-                return fit_series(series, settings)
-
-        key = fit_key(data_hash, settings)
-        return *cached_fit(self._state.store, key, self._seconds, fit), query
+            notices = to_json(list(map(list, series.notices)))
+            return _hash(series.values, series.times, notices), partial(fit_series, series)
+        if times is not None:
+            raise InputError("times go with values: a data set has its own")
+        if request.dataset is None:
+            return None, partial(fit_table, table, request.column)
+        dataset = self._state.datasets.get(request.dataset)
+        data_hash = _hash(dataset.sha256.encode(), to_json(request.column))
+        return data_hash, lambda settings: fit_table(
+            dataset.table(self._state.files), request.column, settings
+        )
 
 
 def answer_of(fit: "Fit", cached: bool, query: LevelQuery) -> HeldAnswer:

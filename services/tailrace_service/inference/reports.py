@@ -10,9 +10,8 @@ from typing_extensions import TypedDict
 from tailrace.dependence.answer_schema import DependenceAnswer
 from tailrace.errors import InputError
 from tailrace.schema import Options
-from tailrace.tails.settings import FitSettings, LevelQuery
 from tailrace_service.inference.dependence import DependenceRequest, dependence_of
-from tailrace_service.inference.levels import CachedLevelsAnswer, LevelsRequest, answer_of
+from tailrace_service.inference.levels import CachedLevelsAnswer, LevelsRequest
 from tailrace_service.inference.plane import Plane
 from tailrace_service.inference.served import Served
 
@@ -85,18 +84,10 @@ def levels_report(plane: Plane, fields: dict[str, Any], table: Any) -> dict[str,
     """The answer to a `LevelsReportRequest`, whose data may come as `table`."""
     from tailrace.report.fit_summary import summarise
     from tailrace.report.page import fit_panels
-    from tailrace.tails.fit.fitting import fit_table
 
     choice = _take_choice(fields)
-    if table is not None:
-        request = LevelsRequest.checked(fields)
-        if request.model_fields_set & {"values", "times", "dataset"}:
-            raise InputError("a table in the body takes no values, times or dataset")
-        fit = fit_table(table, request.column, request.part(FitSettings))
-        cached, query = False, request.part(LevelQuery)
-    else:
-        fit, cached, query = plane.levels.fitted(fields)
-    result: Any = answer_of(fit, cached, query).fields
+    fit, query, found = plane.levels.fitted(fields, table)
+    result: Any = found
     report = _report(summarise(fit, query, result), fit_panels(fit, query), choice)
     return report | {"result": result}
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import tailrace
+from tailrace.data.containers import is_dataset
 from tailrace.errors import InputError
 from tailrace_service.api.limits import UPLOAD_BYTES
 from tailrace_service.confinement import Allowance, read_confined
@@ -119,7 +120,7 @@ def _parse(source: bytes | Path, options: dict[str, Any]) -> tuple[bytes, dict[s
     with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
         data = tailrace.read(file, max_bytes=UPLOAD_BYTES, **options)
         about = {"columns": list(map(str, data))}
-        if not hasattr(data, "data_vars"):
+        if not is_dataset(data):
             table = {"kind": "table", "rows": len(data), "time_column": data.index.name}
             return data.to_parquet(), about | table
         file.seek(0)

@@ -12,6 +12,7 @@ from tailrace.bundle.fields.schema import Coordinate, Grid
 from tailrace.bundle.fields.units import same_units
 from tailrace.bundle.manifest import Column
 from tailrace.data.codes import USUAL_CODES
+from tailrace.data.containers import is_dataset, is_xarray
 from tailrace.data.fields import axis_of, row_dimension, variables
 from tailrace.data.names import find_name
 from tailrace.data.notes import shown
@@ -38,7 +39,7 @@ class FieldEncoder(Encoder):
 
     def with_gaps(self, rows: Any, first_row: int = 1) -> np.ndarray:
         """As `table`, with NaN for the gaps."""
-        if hasattr(rows, "coords"):
+        if is_xarray(rows):
             rows = self._cells_of(self._aligned(self.variable_of(rows)))
         elif isinstance(rows, np.ndarray) and rows.dtype.names is None:
             rows = self._cells_of(rows)
@@ -65,7 +66,7 @@ class FieldEncoder(Encoder):
 
     def variable_of(self, data: Any) -> Any:
         """The model's variable of a Dataset, with a first dimension for its rows."""
-        if hasattr(data, "data_vars"):
+        if is_dataset(data):
             found = variables(data)
             name = next(iter(found)) if len(found) == 1 else self.grid.variable
             data = found[find_name(name, found, "variable")]

@@ -1,24 +1,15 @@
 """Standard errors and likelihood-ratio tests."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from tailrace.errors import InputError
-from tailrace.tails.answer_schema import Coefficient
+from tailrace.tails.answer_schema import Coefficient, RatioTest
 from tailrace.tails.distributions.covariates import Covariates
 from tailrace.tails.distributions.fitted import FittedDistribution, LikelihoodModel
 from tailrace.tails.distributions.likelihood import GPD, LOCATION, SCALE, SHAPE
 from tailrace.tails.distributions.optimise import FAILED, PLAIN, estimate
-
-
-class RatioTest(NamedTuple):
-    """A small `p_value` speaks against the simpler model."""
-
-    statistic: float
-    degrees_of_freedom: int
-    p_value: float
 
 
 def standard_errors(model: FittedDistribution) -> dict[str, float]:

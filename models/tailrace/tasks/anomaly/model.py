@@ -13,6 +13,7 @@ from tailrace.bundle.model import Model, check_enough
 from tailrace.bundle.question import Answer
 from tailrace.errors import InputError
 from tailrace.evaluate.validation import Validation
+from tailrace.tails.display import html_table
 from tailrace.tasks.anomaly.gaps import GapFiller
 from tailrace.tasks.anomaly.schema import UNKNOWN, AnomalyDetails
 from tailrace.typing import Flags, Floats, Objects, TableLike, pd
@@ -46,7 +47,7 @@ class Scores(NamedTuple):
         return f"Scores: {self.anomaly.sum():,} anomalies\n{self.to_frame()!r}"
 
     def _repr_html_(self) -> str:
-        return self.to_frame().to_html(max_rows=20)
+        return html_table(type(self).__name__, self.to_frame())
 
 
 def labels_in(values: "pd.Series") -> np.ndarray:

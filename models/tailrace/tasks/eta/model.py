@@ -12,6 +12,7 @@ from tailrace.bundle.model import check_enough
 from tailrace.bundle.pieces import Arrays, in_pieces
 from tailrace.bundle.question import Answer
 from tailrace.bundle.runtime import Runtime
+from tailrace.data.containers import is_dataset, is_xarray
 from tailrace.data.fields import as_fields, holds_fields, variables
 from tailrace.data.names import find_name
 from tailrace.errors import InputError
@@ -104,7 +105,7 @@ class EtaModel(PredictModel):
     def _fields(self, values: np.ndarray, rows: Any) -> "xr.DataArray":
         grid, along = self.manifest.target_grid, "sample"
         assert grid is not None
-        if isinstance(self.encoder, FieldEncoder) and hasattr(rows, "coords"):
+        if isinstance(self.encoder, FieldEncoder) and is_xarray(rows):
             given = self.encoder.variable_of(rows)
             along = given[given.dims[0]]
         return to_xarray(grid, values, along)
@@ -143,7 +144,7 @@ class EtaModel(PredictModel):
     def _validate_data(self, data: Any) -> tuple[Validation, int]:
         if (grid := self.manifest.target_grid) is None:
             return super()._validate_data(data)
-        if not holds_fields(data) or not hasattr(data, "data_vars"):
+        if not holds_fields(data) or not is_dataset(data):
             raise InputError(
                 "evaluating takes a Dataset with both the inputs and the target's fields"
             )

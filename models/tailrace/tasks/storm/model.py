@@ -11,6 +11,7 @@ from tailrace.bundle.fields.grid import cell_areas, to_xarray, with_rows_describ
 from tailrace.bundle.manifest import Manifest
 from tailrace.bundle.model import check_enough
 from tailrace.bundle.runtime import Runtime
+from tailrace.data.containers import is_xarray
 from tailrace.data.fields import as_fields, holds_fields
 from tailrace.errors import InputError
 from tailrace.evaluate.validation import Validation
@@ -112,7 +113,7 @@ class StormModel(ScenarioModel):
         from tailrace.data.frames import as_frame
         from tailrace.data.time.ordering import times_of
 
-        if not hasattr(data, "coords"):
+        if not is_xarray(data):
             times = None if holds_fields(data) else times_of(as_frame(data))
             data = to_xarray(self.grid, self.encoder.with_gaps(data), "time")
             data = data if times is None else data.assign_coords(time=np.asarray(times))
