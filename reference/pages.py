@@ -11,7 +11,8 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 from tailrace.data.options import ReadOptions
 from tailrace.tasks.table import METHODS, TASKS
 from tailrace_service import cli
-from tailrace_service.inference.http.app import App, _scope
+from tailrace_service.api.scopes import SCOPES
+from tailrace_service.inference.http.app import App
 from tailrace_service.inference.plane import Plane
 from tailrace_service.settings import ServerSettings, Settings, WorkerSettings
 from tailrace_service.stubs import inference_pb2, tailrace_pb2
@@ -99,8 +100,8 @@ def rest():
     tables, parts = _Tables(), []
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
-            heading, hot = f"{method.upper()} {path}", app.hot.find(method.upper(), path)
-            scope = hot[0].scope if hot else _scope(method.upper(), path)
+            heading = f"{method.upper()} {path}"
+            scope = SCOPES[heading]
             status, answer = next(iter(operation["responses"].items()))
             facts = {
                 "Key": f"`{scope}`" if scope else "none",

@@ -45,7 +45,7 @@ class Settings(BaseSettings):
     """How many jobs may be queued or running."""
 
     @property
-    def training_device(self) -> str:
+    def training_device(self) -> Literal["auto", "cpu", "cuda"]:
         return "auto" if self.device == "webgpu" else self.device
 
     @field_validator("home")

@@ -11,4 +11,4 @@ from tailrace.tasks.storm.options import StormArguments
 class AnyArguments(  # type: ignore[misc]
     AnomalyArguments, QuantileArguments, StormArguments, EtaArguments, total=False
 ):
-    tail: Literal["upper", "lower", "both"]  # type: ignore[misc]
+    tail: Literal["upper", "lower", "both"]

@@ -108,16 +108,16 @@ def print_json(answer: Any) -> None:
     sys.stdout.flush()
 
 
-def print_warnings(warnings: Iterable[Mapping[str, str]]) -> None:
+def print_warnings(warnings: Iterable[Mapping[str, Any]]) -> None:
     for warning in warnings:
         print(f"warning: {warning['message']}", file=sys.stderr)
 
 
-def warner() -> Callable[[Iterable[Mapping[str, str]]], None]:
+def warner() -> Callable[[Iterable[Mapping[str, Any]]], None]:
     """`print_warnings` for input that comes in chunks, each of which may repeat a warning."""
     told = set[str]()
 
-    def warn(warnings: Iterable[Mapping[str, str]]) -> None:
+    def warn(warnings: Iterable[Mapping[str, Any]]) -> None:
         new = [warning for warning in warnings if warning["code"] not in told]
         print_warnings(new)
         told.update(warning["code"] for warning in new)

@@ -18,12 +18,14 @@ import typer
 from rich.console import Console
 
 from tailrace.errors import InputError
+from tailrace.tasks.anomaly.schema import SCORE
+from tailrace.tasks.quantile.schema import QUANTILES
+from tailrace.tasks.scenario.schema import SCENARIOS
 from tailrace.training import check_installed
 from tailrace_service.cli.common import progress_bars
 from tailrace_service.cli.running import serve
 from tailrace_service.client import Client
 from tailrace_service.errors import NotFoundError, UnavailableError
-from tailrace_service.inference.http import examples
 from tailrace_service.inference.launch import check_ports
 from tailrace_service.processes import spawn, stop
 from tailrace_service.settings import ServerSettings
@@ -98,7 +100,7 @@ def _tour(client: Client, keyed: bool) -> None:
 
     def show(heading: str, path: str, body: dict[str, Any]) -> Any:
         """Ask, and print the curl line that asks the same."""
-        key = ' -H "Authorization: Bearer $TAILRACE_API_KEY"' * keyed
+        key = ' -H "Authorization: Bearer $TAILRACE_API_KEY"' if keyed else ""
         sent = f"-H 'Content-Type: application/json' -d {shlex.quote(json.dumps(body))}"
         console.print(f"\n{heading}", style="bold")
         console.print(f"curl {client.connection.url}{path}{key} {sent}", style="dim")
@@ -108,7 +110,8 @@ def _tour(client: Client, keyed: bool) -> None:
         stored = client.upload(name, frame.to_csv(index=False).encode())
         console.print(f"Uploaded {name}: {about}, {stored['rows']:,} rows")
     # What an earlier run has trained, or was stopped while training, is not asked for again.
-    begun = {job["request"]["name"]: job["id"] for job in client.jobs() if not job["ended"]}
+    jobs: list[Any] = client.jobs()
+    begun = {job["request"]["name"]: job["id"] for job in jobs if not job["ended"]}
     done = {model["name"] for model in client.models()}
     for job in _JOBS:
         if job["name"] not in {*begun, *done}:
@@ -122,21 +125,21 @@ def _tour(client: Client, keyed: bool) -> None:
             f"(95% interval {row['ci_lower']:.0f} to {upper})"
         )
     with suppress(NotFoundError):
-        client.connection.delete(f"/v1/streams/{_STREAM}")
+        client.stream(_STREAM).delete()
     labels = {"region": "Victoria", "unit": "GW"}
     client.stream(_STREAM, false_alarm_every="14d", decluster=True, labels=labels).observe(
         demo_data.demand()[:_HISTORY]
     )
     _wait_for(client, begun)
 
-    body = examples.ROWS["score"]
+    body: Any = SCORE.example
     answer = show("Anomaly scores of two days' air", "/v1/models/air-anomalies/score", body)
     for row, p_value, odd in zip(body["rows"], answer["p_value"], answer["anomaly"], strict=True):
         console.print(
             f"  {_cells(row)}: p-value {p_value:.2g}, {'an anomaly' if odd else 'ordinary'}"
         )
 
-    body = examples.ROWS["quantiles"]
+    body = QUANTILES.example
     answer = show("Extreme quantiles of wave height", "/v1/models/waves/quantiles", body)
     for row, (rare, rarer) in zip(body["rows"], answer["quantiles"], strict=True):
         console.print(
@@ -145,7 +148,7 @@ def _tour(client: Client, keyed: bool) -> None:
         )
 
     path = "/v1/models/air-scenarios/scenarios"
-    answer = show("Scenarios: days that never were", path, examples.SCENARIOS)
+    answer = show("Scenarios: days that never were", path, {**SCENARIOS.example})
     for row in answer["rows"]:
         console.print(f"  {_cells(dict(zip(answer['columns'], row, strict=True)))}")
 
@@ -170,12 +173,10 @@ def _wait_for(client: Client, begun: dict[str, str]) -> None:
 
 def _replay(client: Client, server: BaseProcess) -> None:
     """The rest of the record, a point at a time."""
-    from tailrace_service.cli.demo_data import demand
-
     stream = client.stream(_STREAM)
     with suppress(NotFoundError):
-        for moment, value in demand()[_HISTORY:].items():
-            stream.observe(value, moment)
+        for moment, value in demo_data.demand()[_HISTORY:].items():
+            stream.observe(value, str(moment))
             time.sleep(_REPLAY_SECONDS)
     server.join()
 

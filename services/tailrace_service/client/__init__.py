@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, Self, Unpack
 from tailrace.data.options import ReadArguments
 from tailrace.dependence.answer_schema import DependenceAnswer
 from tailrace.dependence.settings import DependenceArguments
-from tailrace.errors import InputError, Notice
+from tailrace.errors import InputError
 from tailrace.schema import Tail
 from tailrace.tails.settings import FitArguments, Interval, LevelArguments
 from tailrace.tails.stream.settings import StreamArguments
@@ -241,7 +241,7 @@ class Client:
 
         Opening writes nothing, so a query key may do it and a mistyped id leaves no stream behind.
         """
-        stream = RemoteStream(self.connection, stream_id)
+        stream = RemoteStream(self.connection, stream_id, may_create=not (settings or labels))
         if settings or labels:
             self.connection.json("PUT", stream.path, {**settings, "labels": labels or {}})
         return stream

@@ -158,7 +158,7 @@ def as_reference(fit: Any, task: str, tail: str | None) -> dict[str, Any]:
     if settings["tail"] != (tail or "upper"):
         raise InputError(f"the reference is a fit of the {settings['tail']} tail: give that `tail`")
     law = {"distribution": fit.distribution, "scale": fit.scale, "shape": fit.shape, "per": per}
-    # A generator counts events as a fit does. A predictor needs the distribution of every exceedance.
+    # A generator counts events as a fit does. A predictor needs every exceedance.
     if fit.distribution == "gpd" and (task == "scenario" or not settings.get("decluster")):
         return law | {"threshold": fit.threshold, "rate": fit.rate}
     if fit.distribution in ("gev", "gumbel") and fit.count <= fit.record_length + 1:

@@ -189,8 +189,9 @@ class RemoteModel:
         if self._are_fields(rows):
             return answer_from_arrow(self._ask_once(question, rows, query, ARROW))
         require_question(self.name, self.manifest, question)
-        given = question.query.model_construct(**{k: v for k, v in query.items() if v is not None})
-        most = None if question.runs_whole(self.manifest, given) else _ROWS_AT_ONCE
+        given: Any = {name: value for name, value in query.items() if value is not None}
+        whole = question.runs_whole(self.manifest, question.query.model_construct(**given))
+        most = None if whole else _ROWS_AT_ONCE
         path, parts = self.path, []
         for start, body in arrow_bodies(model_rows(rows, self.manifest.column_names), most):
             try:

@@ -36,10 +36,10 @@ class StreamEvent(NamedTuple):
 
 
 class RemoteStream:
-    """A stream in the service. If it does not exist, its first observation creates it."""
+    """A stream in the service. With `may_create`, the first observation creates it if need be."""
 
-    def __init__(self, connection: Connection, stream_id: str) -> None:
-        self._connection, self.id = connection, stream_id
+    def __init__(self, connection: Connection, stream_id: str, may_create: bool) -> None:
+        self._connection, self.id, self._may_create = connection, stream_id, may_create
         self.path = path_of("streams", stream_id)
 
     def __repr__(self) -> str:
@@ -95,9 +95,12 @@ class RemoteStream:
             try:
                 answer = send()
             except NotFoundError:
+                if not self._may_create:
+                    raise
                 with suppress(ConflictError):  # Another writer has just created it.
                     self._connection.json("PUT", self.path, {})
                 answer = send()
+            self._may_create = False  # One that is deleted later stays deleted.
             yield answer
 
     def return_level(

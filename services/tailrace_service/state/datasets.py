@@ -118,7 +118,7 @@ def _parse(source: bytes | Path, options: dict[str, Any]) -> tuple[bytes, dict[s
     """The bytes to keep, and what the record says about them."""
     # Opened here: given a path, the reader would take a grid lazily and without a bound.
     with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
-        data = tailrace.read(file, max_bytes=UPLOAD_BYTES, **options)
+        data: Any = tailrace.read(file, max_bytes=UPLOAD_BYTES, **options)
         about = {"columns": list(map(str, data))}
         if not is_dataset(data):
             table = {"kind": "table", "rows": len(data), "time_column": data.index.name}

@@ -3,7 +3,6 @@
 import logging
 import signal
 import time
-from collections.abc import Callable
 
 from tailrace_service.errors import UnavailableError
 from tailrace_service.logs import configure_logs

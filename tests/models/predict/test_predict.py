@@ -128,7 +128,9 @@ def test_rare_event_nears_the_least_risk(sign):
     assert event_risk(later > 7, found["prediction"]) < min(risks) + 0.05
     # The 50 events of training leave 15% in the rate.
     assert found["probability"].mean() == pytest.approx(chance.mean(), rel=0.45)
-    assert model.stated == {"level": sign * 7.0}
+    assert model.answer(pd.DataFrame([dict.fromkeys(model.encoder.names, 0.0)])).about == {
+        "level": sign * 7.0
+    }
 
 
 @pytest.mark.parametrize("method", ["progression", "angular"])
@@ -147,7 +149,9 @@ def test_text_classes_gaps_and_categories_survive_the_export():
     found = model.answer(rows)
     assert np.mean(found["prediction"] == labels) > 0.9
     np.testing.assert_allclose(found["probability"].sum(axis=1), 1, atol=1e-5)
-    assert model.labels(PredictQuery())[1:-1] == [f"probability_{name}" for name in model.classes]
+    assert model.labels(PredictQuery())["probability"] == [
+        f"probability_{name}" for name in model.classes
+    ]
     assert model.evaluate(rows.assign(y=labels))["passed"]
     assert not model.evaluate(rows.assign(y=np.roll(labels, 1)))["passed"]
     assert "<b>high" not in model_card(model.manifest)

@@ -102,7 +102,7 @@ def test_shortfall_in_the_body_is_the_mean_of_the_higher_quantiles(model, rows, 
 def test_the_labels_name_every_column_of_an_answer(model, rows):
     query = QuantileQuery(periods=[10, 1e4], shortfall=True, conformal=True, confidence=0.9)
     answer = model.answer_table(rows, query)
-    table = pd.DataFrame(np.column_stack([*answer.values()]), columns=query.labels())
+    table = answer.to_frame()
     np.testing.assert_array_equal(table["period_10000_ci_upper"], answer["ci_upper"][:, 1])
     np.testing.assert_array_equal(table["shape"], answer["shape"])
     assert model.period_unit == "observations"

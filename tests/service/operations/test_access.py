@@ -16,7 +16,6 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from tailrace_service.inference.http.operating import OPEN_PATHS
 from tailrace_service.stubs import inference_pb2, tailrace_pb2
 from testbed.servers import Redis, Server, environment, free_ports, run_cli, until
 
@@ -83,7 +82,11 @@ def refusals(server, key):
     return found
 
 
-OPEN = {"ServerLive", "ServerReady", *(f"GET {path}" for path in OPEN_PATHS)}
+OPEN = {
+    "ServerLive",
+    "ServerReady",
+    *(f"GET {v}/health/{probe}" for v in ("", "/v2") for probe in ("live", "ready")),
+}
 WRITES_STREAMS = {
     *("PutStream", "DeleteStream", "DeletePeak", "Observe", "ObserveMany"),
     *("PUT /v1/streams/{id}", "DELETE /v1/streams/{id}", "DELETE /v1/streams/{id}/peaks/{index}"),

@@ -1,13 +1,12 @@
 """Anomaly detection: a calibrated p-value for each row."""
 
+from tailrace.tasks.family import Card, Family, ModelClass, Schema, Skeleton
+
 
 def _schema() -> Schema:
     from tailrace.tasks.anomaly import options, schema
 
     return Schema(schema.AnomalyDetails, options.METHODS, (schema.SCORE,))
-
-
-from tailrace.tasks.family import Card, Family, ModelClass, Schema, Skeleton
 
 
 def _skeleton() -> Skeleton:

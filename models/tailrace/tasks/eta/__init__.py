@@ -1,14 +1,13 @@
 """Eta-learning: prediction whose extremes are constrained to follow a reference law."""
 
+from tailrace.tasks.family import Card, Family, ModelClass, Schema, Skeleton
+
 
 def _schema() -> Schema:
     from tailrace.tasks.eta import options, schema
     from tailrace.tasks.predict.schema import PREDICT
 
     return Schema(schema.EtaDetails, options.METHODS, (PREDICT,))
-
-
-from tailrace.tasks.family import Card, Family, ModelClass, Schema, Skeleton
 
 
 def _skeleton() -> Skeleton:

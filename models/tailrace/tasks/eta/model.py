@@ -94,7 +94,7 @@ class EtaModel(PredictModel):
         return found.rename(columns=lambda name: name.removeprefix("input "))
 
     def to_xarray(self, answer: Arrays, rows: TableLike | None = None) -> "xr.Dataset":
-        """An answer about fields with its coordinates. The `rows` that were asked give its times."""
+        """An answer about fields with its coordinates. Its times are those of `rows`."""
         if self.manifest.target_grid is None:
             raise InputError("this model predicts no fields")
         fields = self._fields(answer["prediction"], rows)

@@ -45,7 +45,7 @@ class PredictDetails(Details):
     """The labels as the user gave them, in the order of the target's `categories`."""
     event: RareEvent | None = None
     baseline: float = 0.0
-    """The prediction that ignores the row: the standardised median, or the commonest class's code."""
+    """The constant prediction: the standardised median, or the commonest class's code."""
     large_errors: list[float] = Field(default_factory=list)
     """The standardised error that 1 row in 20 exceeds, in the bulk and when extrapolating."""
 

@@ -1,4 +1,4 @@
-"""Serving quantile models: the graph maps `rows` to the `Parameters` of the target's distribution."""
+"""Serving quantile models: the graph maps `rows` to the `Parameters` of a distribution."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Unpack
