@@ -16,7 +16,7 @@ from tailrace.tasks.eta.train import reference_law as reference
 from tailrace_service import Client, errors
 from tailrace_service.client import models as remote_models
 from tailrace_service.client import streams as remote_streams
-from tailrace_service.client.fits import stated_law
+from tailrace_service.client.fits import as_reference
 from testbed.rain_models import COARSE, downscaler, storm_model
 from testbed.servers import Server, publish, state_at
 
@@ -199,7 +199,7 @@ def test_a_fit_is_sent_as_the_reference_that_it_is_locally(client, distribution,
     local = tailrace.fit(values, **asked)
     expected = reference.from_fit(local, -1, 52, by_events=True).levels(rates)
     for fit in (local, client.fit(values, **asked)):
-        law = StatedLaw(**stated_law(fit, "scenario", "lower"))
+        law = StatedLaw(**as_reference(fit, "scenario", "lower"))
         assert_allclose(reference.from_stated(law, -1, 52).levels(rates), expected, 1e-6)
 
 

@@ -8,7 +8,5 @@ from tailrace.tasks.quantile.options import QuantileArguments
 from tailrace.tasks.storm.options import StormArguments
 
 
-class AnyArguments(  # type: ignore[misc]
-    AnomalyArguments, QuantileArguments, StormArguments, EtaArguments, total=False
-):
-    tail: Literal["upper", "lower", "both"]
+class AnyArguments(AnomalyArguments, QuantileArguments, StormArguments, EtaArguments, total=False):
+    tail: Literal["upper", "lower", "both"]  # type: ignore[misc]

@@ -173,9 +173,11 @@ def _wait_for(client: Client, begun: dict[str, str]) -> None:
 
 def _replay(client: Client, server: BaseProcess) -> None:
     """The rest of the record, a point at a time."""
+    from tailrace_service.cli.demo_data import demand
+
     stream = client.stream(_STREAM)
     with suppress(NotFoundError):
-        for moment, value in demo_data.demand()[_HISTORY:].items():
+        for moment, value in demand()[_HISTORY:].items():
             stream.observe(value, str(moment))
             time.sleep(_REPLAY_SECONDS)
     server.join()

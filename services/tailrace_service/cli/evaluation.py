@@ -1,5 +1,7 @@
 """Commands that judge models on data they have not seen."""
 
+from typing import Any, cast
+
 from tailrace.data.options import ReadOptions
 from tailrace.tasks.quantile.backtest.options import BacktestOptions
 from tailrace_service.cli.backend import Remote
@@ -70,4 +72,4 @@ def backtest(
         print_json(result.summary)
     else:
         print_summary(summarise(result.summary))
-        print_warnings(result.summary["warnings"])
+        print_warnings(cast(Any, result.summary["warnings"]))

@@ -12,7 +12,6 @@ from tailrace.tails import answer_schema
 from tailrace.tails.stream.settings import StreamSettings
 from tailrace.tasks.scenario import schema as scenario_query
 from tailrace_service.api import questions as operations
-from tailrace_service.api import scenarios
 from tailrace_service.inference.dependence import DependenceRequest
 from tailrace_service.inference.http import examples
 from tailrace_service.inference.levels import LevelsRequest
@@ -110,7 +109,7 @@ ROWS = {"name", "rows", "packed_rows"}
         (pb.ExceedanceRequest, operations.ExceedanceOptions, ROWS),
         (pb.ExceedanceResponse, operations.ExceedanceAnswer, {"packed"}),
         (pb.ScenariosRequest, scenario_query.ScenarioQuery, {"name", "packed", "netcdf"}),
-        (pb.ScenariosResponse, scenarios.ScenarioAnswer, {"packed"}),
+        (pb.ScenariosResponse, scenario_query.ScenarioAnswer, {"packed"}),
         (pb.Bounds, scenario_query.Bounds, set()),
         (pb.ScenarioSummary, scenario_query.ScenarioSummary, set()),
         (pb.Statistics, scenario_query.Statistics, set()),
