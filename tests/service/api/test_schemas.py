@@ -5,13 +5,15 @@ import typing
 import jsonschema
 import numpy as np
 import pytest
+from google.protobuf.message_factory import GetMessageClass
 
 from tailrace.data.options import ReadOptions
 from tailrace.dependence.answer_schema import DependenceAnswer
 from tailrace.tails import answer_schema
 from tailrace.tails.stream.settings import StreamSettings
+from tailrace.tasks.anomaly.schema import Reason
 from tailrace.tasks.scenario import schema as scenario_query
-from tailrace_service.api import questions as operations
+from tailrace_service.api.questions import ROW_QUESTIONS
 from tailrace_service.inference.dependence import DependenceRequest
 from tailrace_service.inference.http import examples
 from tailrace_service.inference.levels import LevelsRequest
@@ -84,7 +86,13 @@ def test_every_example_works_and_every_answer_fits_its_schema(stocked, tables):
         check(server.get("/v1/models/nobody", 404), {"$ref": "#/components/schemas/Problem"})
 
 
-ROWS = {"name", "rows", "packed_rows"}
+def row_messages():
+    methods = pb.DESCRIPTOR.services_by_name["Tailrace"].methods_by_name
+    for question in ROW_QUESTIONS.values():
+        method, fields = methods[question.rpc], {"netcdf"} if question.task == "predict" else set()
+        request, response = map(GetMessageClass, (method.input_type, method.output_type))
+        yield request, question.query, {"name", "rows", "packed_rows", *fields}
+        yield response, question.answer, {"packed", *fields}
 
 
 @pytest.mark.parametrize(
@@ -102,20 +110,12 @@ ROWS = {"name", "rows", "packed_rows"}
         (pb.Dataset, Dataset, set()),
         (pb.JobRequest, JobRequest, {"targets"}),
         (pb.Job, JobState, set()),
-        (pb.ScoreRequest, operations.ScoreOptions, ROWS),
-        (pb.ScoreResponse, operations.ScoreAnswer, {"packed"}),
-        (pb.QuantilesRequest, operations.QuantileQuery, ROWS),
-        (pb.QuantilesResponse, operations.QuantilesAnswer, {"packed"}),
-        (pb.ExceedanceRequest, operations.ExceedanceOptions, ROWS),
-        (pb.ExceedanceResponse, operations.ExceedanceAnswer, {"packed"}),
         (pb.ScenariosRequest, scenario_query.ScenarioQuery, {"name", "packed", "netcdf"}),
         (pb.ScenariosResponse, scenario_query.ScenarioAnswer, {"packed"}),
         (pb.Bounds, scenario_query.Bounds, set()),
         (pb.ScenarioSummary, scenario_query.ScenarioSummary, set()),
         (pb.Statistics, scenario_query.Statistics, set()),
         (pb.Histogram, scenario_query.Histogram, set()),
-        (pb.PredictRequest, operations.PredictQuery, ROWS | {"netcdf"}),
-        (pb.PredictResponse, operations.PredictAnswer, {"packed", "netcdf"}),
         (pb.DependenceRequest, DependenceRequest, set()),
         (pb.DependenceResponse, DependenceAnswer, set()),
         (pb.StreamSettings, StreamSettings, set()),
@@ -127,7 +127,8 @@ ROWS = {"name", "rows", "packed_rows"}
         (pb.ObserveManyRequest, observations.ManyObservations, {"idempotency_key"}),
         (pb.ObserveManyResponse, stream_schemas.ManyObservedAnswer, set()),
         (pb.Alarm, stream_schemas.Alarm, set()),
-        (pb.Reason, operations.Reason, set()),
+        (pb.Reason, Reason, set()),
+        *row_messages(),
         (pb.Peak, stream_schemas.Peak, set()),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
