@@ -46,8 +46,10 @@ def test_the_version():
 
 def test_help_and_star_need_no_training_libraries():
     script = """
-import pydoc, sys
-sys.modules |= dict.fromkeys(["torch", "sklearn", "lightgbm", "onnxscript", "threadpoolctl"])
+import pydoc
+from importlib.machinery import PathFinder
+absent, find = {"torch", "sklearn", "lightgbm", "onnxscript", "threadpoolctl"}, PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name in absent else find(name, *rest)
 import tailrace
 from tailrace import *
 assert "fit_gev(" in pydoc.render_doc(tailrace, renderer=pydoc.plaintext)

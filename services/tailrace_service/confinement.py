@@ -1,4 +1,4 @@
-"""Child processes under limits of time and memory, for work whose cost a caller chooses."""
+"""Child processes with limits of time and memory, for parsing files that callers send."""
 
 import logging
 import multiprocessing
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 class Allowance(NamedTuple):
-    """`setting` is what the names of the two settings start with."""
+    """The limits. `setting` is the prefix of the two settings' names."""
 
     setting: str
     seconds: int
@@ -47,7 +47,7 @@ class Allowance(NamedTuple):
 
 
 def read_confined(allowance: Allowance, read: Callable[..., T], *arguments: Any) -> T:
-    """What `read` returns in a child, which a file can crash or exhaust without harm to us."""
+    """Call `read` in a child process, so that a bad file cannot crash or exhaust the server."""
     results, sender = multiprocessing.Pipe(duplex=False)
     with results:
         with sender:

@@ -53,7 +53,7 @@ def proxy(service):
 
 
 def test_observations_count_once_however_often_their_answer_is_lost(proxy, client):
-    stream = proxy.client.stream("retried")
+    stream = proxy.client.stream("retried", tail="upper")
     proxy.faults += ["lose", "lose"]
     assert stream.observe([1, 2, 3]).count == 3
     assert (len(proxy.arrivals), client.stream("retried").count) == (4, 3)

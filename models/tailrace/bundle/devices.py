@@ -11,6 +11,7 @@ from typing import Any
 
 import onnxruntime
 
+from tailrace.data.notes import shown
 from tailrace.errors import InputError
 
 _CPU = "CPUExecutionProvider"
@@ -39,7 +40,7 @@ def open_session(graph: bytes, device: str) -> onnxruntime.InferenceSession:
     elif device == "webgpu":
         options.add_provider_for_devices([_webgpu_adapter()], {})
     else:
-        raise InputError(f"unknown device {str(device)[:40]!r}: use auto, cpu, cuda or webgpu")
+        raise InputError(f"unknown device {shown(device)}: use auto, cpu, cuda or webgpu")
     try:
         session = onnxruntime.InferenceSession(graph, options, providers, enable_fallback=False)
     except Exception as error:

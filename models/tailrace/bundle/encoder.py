@@ -1,4 +1,4 @@
-"""Users' rows in, the graph's numbers out, as the manifest's columns prescribe."""
+"""Checks users' rows and encodes them as the graph's inputs, by the manifest's columns."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -30,7 +30,7 @@ def category_label(value: Any) -> str:
 
 
 def square_sum(matrix: np.ndarray) -> float:
-    """The quickest look at a whole matrix: NaN if it has a gap, and large if any value is."""
+    """The sum of squares, as a quick check: NaN if there is a gap, and large if any value is."""
     # On more values than this, BLAS starts threads that go on spinning after the call.
     return np.vdot(matrix, matrix) if matrix.size <= 8192 else np.einsum("ij,ij->", matrix, matrix)
 
@@ -78,7 +78,7 @@ class Encoder:
             matrix = self._from_named(rows, first_row)
         if not len(matrix):
             raise InputError("there are no rows")
-        # A mere overflow only makes the check look in vain.
+        # If the sum merely overflowed, the check finds nothing.
         if not math.isfinite(square_sum(matrix)):
             self._check_gaps(matrix, first_row)
         return matrix
@@ -118,7 +118,7 @@ class Encoder:
             ):
                 return np.array([cells], np.float64)
         except (KeyError, OverflowError):
-            pass  # The general way names the cause.
+            pass  # The general path names the cause.
         return None
 
     def _from_records(self, rows: Sequence[Any], first: int) -> np.ndarray:
@@ -138,7 +138,7 @@ class Encoder:
             try:
                 return np.array(cells, dtype=np.float64).reshape(-1, width)
             except OverflowError:
-                pass  # The slow way names the cell.
+                pass  # The path by columns names the cell.
         return self._from_columns([cells[at::width] for at in range(width)], first)
 
     def _cells(self, rows: Sequence[Any], first: int) -> list[Any]:
@@ -250,12 +250,12 @@ class Encoder:
 
     def _require(self, given: Any, subject: str) -> None:
         if absent := [name for name in self.names if name not in given]:
-            raise InputError(f"{subject} column{'s' * (len(absent) > 1)} {listed(absent)}")
+            raise InputError(f"{subject} column{'s' if len(absent) > 1 else ''} {listed(absent)}")
 
     def _require_width(self, width: int, subject: str) -> None:
         if width != len(self.names):
             raise InputError(
-                f"{subject} {width} value{'s' * (width != 1)} but the model takes "
+                f"{subject} {width} value{'' if width == 1 else 's'} but the model takes "
                 f"{len(self.names)}: {listed(self.names)}"
             )
 

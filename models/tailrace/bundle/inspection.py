@@ -7,6 +7,7 @@ from google.protobuf.message import DecodeError, Message
 
 from tailrace.bundle import GRAPH_FILE, MANIFEST_FILE
 from tailrace.bundle.manifest import Manifest
+from tailrace.data.notes import shown
 from tailrace.errors import InputError
 
 _STANDARD_DOMAINS = ("", "ai.onnx.ml")
@@ -25,7 +26,7 @@ def check_graph(manifest: Manifest, graph: bytes) -> None:
         if isinstance(part, onnx.NodeProto) and not (
             part.domain in _STANDARD_DOMAINS and onnx.defs.has(part.op_type, part.domain)
         ):
-            raise InputError(f"{GRAPH_FILE} has the custom operator {part.op_type[:60]!r}")
+            raise InputError(f"{GRAPH_FILE} has the custom operator {shown(part.op_type)}")
     for listed, found in (
         (manifest.inputs, model.graph.input),
         (manifest.outputs, model.graph.output),

@@ -52,7 +52,7 @@ class Column(Frozen):
     """Whether scenarios or quantiles of this column are whole numbers."""
     minimum: float | None = None
     maximum: float | None = None
-    """Bounds that the training data plainly showed. Quantiles and scenarios keep within them."""
+    """Bounds that the training data clearly have, such as 0. Answers keep within them."""
 
 
 class Manifest(Frozen):
@@ -79,7 +79,7 @@ class Manifest(Frozen):
     settings: dict[str, Any]
     """The training options, with defaults filled in."""
     data_sha256: str
-    """Of the encoded training table."""
+    """The hash of the encoded training table."""
     training_rows: int
     holds_training_rows: bool
     """Whether training rows can be read out of the graph, as with neighbour methods."""
@@ -99,7 +99,7 @@ class Manifest(Frozen):
 
     @property
     def family(self) -> "Family":
-        """The family of the model. One that builds on another also has that one's details."""
+        """The model's family: the last one of its task whose details the manifest has."""
         of_task = [family for family in self.FAMILIES if family.task == self.task]
         present = [family for family in of_task if getattr(self, family.schema.details.KEY)]
         return present[-1] if present else of_task[0]

@@ -19,7 +19,7 @@ from tailrace.errors import InputError
 
 # A GPU must win by more than the noise of a few timings.
 _GPU_MARGIN = 0.8
-# A model's pieces are cut to fit a processor's cache, and would leave a GPU idle.
+# A model's batch size is chosen for a CPU's cache, and would leave a GPU idle.
 _PIECES_AT_ONCE = 16
 _PROBED_ROWS = 256
 # All WebGPU sessions share one command queue, and a GPU runs one batch at a time anyway.
@@ -27,7 +27,7 @@ _GPU_TURN = threading.Lock()
 
 
 def check_device(device: str) -> None:
-    """Raise `InputError` if `device` cannot run a graph, before any model has to find out."""
+    """Raise `InputError` if `device` cannot run a graph, so that a server fails at its start."""
     if device not in ("auto", "cpu"):
         open_session(Path(get_example("sigmoid.onnx")).read_bytes(), device)
 
@@ -70,7 +70,7 @@ class Runtime:
         return in_pieces(self._run_plain, batch, self._cpu_rows)
 
     def probes(self, rows: int) -> np.ndarray:
-        """Inputs from ordinary to far out, where devices part ways if they do at all."""
+        """Test inputs, from typical to extreme, on which two devices are compared."""
         reach = np.geomspace(1, 2 if self._input == "noise" else 1000, rows, dtype=np.float32)
         return (self._noise(rows).T * reach).T.copy()
 
@@ -101,7 +101,7 @@ class Runtime:
     def _use_where_faster(self, graph: bytes, gpu: str) -> None:
         self._large, from_rows = open_session(graph, gpu), None
         rows = most = self._cpu_rows * _PIECES_AT_ONCE
-        # A GPU that takes too long for one piece is spared the time of many.
+        # A GPU that is slow on one small batch is not timed on large ones.
         if not self._gpu_wins(self._cpu_rows, against=most):
             return
         while rows and self._gpu_wins(rows, against=rows):
@@ -115,7 +115,7 @@ class Runtime:
         return _best_time(self._run_bound, self._noise(rows)) <= _GPU_MARGIN * on_cpu
 
     def _agrees(self, batch: np.ndarray) -> bool:
-        """Drivers differ at the ends of float32, and in how much they take at once."""
+        """Whether the GPU gives the CPU's answers. Drivers differ near the limits of float32."""
         some = slice(None, None, math.ceil(len(batch) / _PROBED_ROWS))
         found, expected = self._run_bound(batch), self.run(batch[some].copy())
         return all(are_small(row_errors(found[name][some], expected[name])) for name in expected)
@@ -125,7 +125,7 @@ class Runtime:
 
 
 def _best_time(run: Callable[[np.ndarray], object], batch: np.ndarray) -> float:
-    """The least of three, since the first run of a shape also plans memory and builds kernels."""
+    """The best of three runs, since the first of a shape also plans memory and builds kernels."""
     best = math.inf
     for _ in range(3):
         started = perf_counter()

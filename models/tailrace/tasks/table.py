@@ -5,6 +5,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from tailrace.bundle.manifest import Manifest
+from tailrace.data.notes import shown
 from tailrace.errors import InputError
 from tailrace.tasks import FAMILIES
 from tailrace.tasks.family import Family
@@ -41,7 +42,7 @@ def methods(task: str) -> list[str]:
     ['auto', 'knn', 'gpd-classifier']
     """
     if task not in TASKS:
-        raise InputError(f"unknown task {str(task)[:40]!r}: choose from {', '.join(TASKS)}")
+        raise InputError(f"unknown task {shown(task)}: choose from {', '.join(TASKS)}")
     return [method.name for method in METHODS if method.task == task]
 
 
@@ -51,7 +52,7 @@ def find_method(task: str, name: str | None = "auto") -> Method:
     wanted = names[0] if name is None or name == "auto" else name
     if wanted not in names:
         choices = ", ".join(dict.fromkeys(["auto", *names]))
-        raise InputError(f"unknown {task} method {str(name)[:40]!r}: choose from {choices}")
+        raise InputError(f"unknown {task} method {shown(name)}: choose from {choices}")
     return next(method for method in METHODS if (method.task, method.name) == (task, wanted))
 
 

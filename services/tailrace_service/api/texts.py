@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import orjson
 from pydantic import BaseModel
 
+from tailrace.data.notes import shown
 from tailrace.errors import InputError
 
 _BOUNDS = {">": "above", "<": "below"}
@@ -29,6 +30,8 @@ def field_kinds(annotation: Any) -> set[Any]:
         return field_kinds(inner[0])
     if origin in (Union, UnionType):
         return set().union(*map(field_kinds, inner)) - {NoneType}
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return {dict}
     return set(inner) if origin is Literal else {origin or annotation}
 
 
@@ -39,7 +42,7 @@ def _parsed(text: Any, kinds: set[Any]) -> Any:
         try:
             return orjson.loads(text)
         except orjson.JSONDecodeError as error:
-            raise InputError(f"{text[:100]!r} is not JSON: {error}") from None
+            raise InputError(f"{shown(text)} is not JSON: {error}") from None
     # Where a name may stand too, only numbers make a list and only `=` a mapping.
     if str in kinds and "=" not in text and not re.fullmatch(r"[\d\s.eE+-]+(,[\d\s.eE+-]+)+", text):
         return text
@@ -53,7 +56,7 @@ def _mapping(text: str) -> dict[str, Any]:
     for entry in text.split(","):
         name, *rest = (part.strip() for part in re.split("([<>]=?|=)", entry, maxsplit=1))
         if not rest or rest[0] not in ("=", *_BOUNDS):
-            raise InputError(f"write {entry[:100]!r} as name=value, or a bound as name>3 or name<3")
+            raise InputError(f"write {shown(entry)} as name=value, or a bound as name>3 or name<3")
         sign, value = rest
         if sign in _BOUNDS and isinstance(bounds := found.get(name, {}), dict):
             found[name] = bounds | {_BOUNDS[sign]: value}

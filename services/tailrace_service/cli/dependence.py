@@ -9,7 +9,7 @@ from tailrace.data.options import ReadOptions
 from tailrace.dependence.settings import DependenceOptions
 from tailrace_service.cli.backend import Remote
 from tailrace_service.cli.common import AsJson, File, print_json, print_warnings, read_file
-from tailrace_service.cli.summaries import Report, check_destination, print_summary, write_page
+from tailrace_service.cli.summaries import ReportPath, check_destination, print_summary, write_page
 
 CoordinatesFile = Annotated[
     str | None,
@@ -23,7 +23,7 @@ def dependence(
     reading: ReadOptions,
     remote: Remote,
     coordinates: CoordinatesFile = None,
-    report: Report = None,
+    report: ReportPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Which columns are extreme together, and whether that lasts further out."""

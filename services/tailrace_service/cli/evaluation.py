@@ -14,7 +14,7 @@ from tailrace_service.cli.common import (
     training_progress,
 )
 from tailrace_service.cli.queries import Name
-from tailrace_service.cli.summaries import Report, check_destination, print_summary, write_page
+from tailrace_service.cli.summaries import ReportPath, check_destination, print_summary, write_page
 from tailrace_service.settings import Settings
 
 
@@ -24,7 +24,7 @@ def evaluate(
     reading: ReadOptions,
     settings: Settings,
     remote: Remote,
-    report: Report = None,
+    report: ReportPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Run the checks of a model's card on new data.
@@ -52,7 +52,7 @@ def backtest(
     file: File,
     asked: BacktestOptions,
     reading: ReadOptions,
-    report: Report = None,
+    report: ReportPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Refit a quantile method forward in time, and run Kupiec's and Christoffersen's tests."""

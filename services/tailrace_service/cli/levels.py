@@ -11,7 +11,7 @@ from tailrace.errors import InputError
 from tailrace.tails.settings import FitSettings, LevelQuery
 from tailrace_service.cli.backend import LevelsFound, Remote
 from tailrace_service.cli.common import AsJson, File, print_json, print_warnings, read_file
-from tailrace_service.cli.summaries import Report, check_destination, print_summary, write_page
+from tailrace_service.cli.summaries import ReportPath, check_destination, print_summary, write_page
 
 FittedColumn = Annotated[str | None, typer.Option(help="The column, or a grid's variable, to fit.")]
 Dim = Annotated[str | None, typer.Option(help="A grid's dimension to fit along; by default time.")]
@@ -27,7 +27,7 @@ def levels(
     reading: ReadOptions,
     remote: Remote,
     column: FittedColumn = None,
-    report: Report = None,
+    report: ReportPath = None,
     dim: Dim = None,
     output: GridOutput = None,
     as_json: AsJson = False,

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Name = Annotated[str, typer.Argument(help="A published model: NAME, or NAME@3 for a version.")]
-Parts = Iterator[tuple["pd.Index | None", Answer]]
+ChunkAnswers = Iterator[tuple["pd.Index | None", Answer]]
 """The answer to each chunk of a file, with the times of its rows."""
 
 
@@ -106,7 +106,7 @@ def _chunks(file: str, reading: ReadOptions, quiet: bool) -> Iterator[Any]:
 
 def _answers(
     model: PublishedModel, question: RowQuestion, query: dict[str, Any], chunks: Iterable[Any]
-) -> Parts:
+) -> ChunkAnswers:
     done = 0
     for chunk in chunks:
         # A forecast is for a time that the file does not have.
@@ -115,13 +115,13 @@ def _answers(
         done += len(chunk)
 
 
-def _as_json(parts: Parts) -> Iterable[bytes]:
+def _as_json(parts: ChunkAnswers) -> Iterable[bytes]:
     answers = [answer for _, answer in parts]
     lists = {name: [answer[name] for answer in answers] for name in answers[0]}
     return chain(json_pieces(answers[0].about, lists), [b"\n"])
 
 
-def _as_table(parts: Parts, output: Path | None) -> Iterable[bytes]:
+def _as_table(parts: ChunkAnswers, output: Path | None) -> Iterable[bytes]:
     index, first = next(parts)
     labels = first.headings if index is None else [str(index.name), *first.headings]
     blocks = (

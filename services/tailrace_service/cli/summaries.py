@@ -11,7 +11,7 @@ from tailrace_service.cli.outputs import write
 if TYPE_CHECKING:
     from tailrace.report.wording import Summary
 
-Report = Annotated[Path | None, typer.Option(help="Also write a self-contained HTML report.")]
+ReportPath = Annotated[Path | None, typer.Option(help="Also write a self-contained HTML report.")]
 
 
 def write_page(path: Path, page: str) -> None:

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 import tailrace
+from tailrace.data.notes import shown
 from tailrace.data.options import ReadOptions
 from tailrace.errors import InputError
 from tailrace.schema import Options, Tail
@@ -90,7 +91,7 @@ def _stated_or_path(text: str) -> Any:
     try:
         return orjson.loads(text) if text.startswith("{") else text
     except orjson.JSONDecodeError as error:
-        raise InputError(f"{text[:100]!r} is not JSON: {error}") from None
+        raise InputError(f"{shown(text)} is not JSON: {error}") from None
 
 
 def _published(model: dict[str, Any]) -> str:

@@ -22,7 +22,13 @@ from tailrace_service.client.connection import Connection, as_query, path_of
 from tailrace_service.client.fits import RemoteFit, as_reference
 from tailrace_service.client.jobs import RemoteJob
 from tailrace_service.client.models import RemoteModel
-from tailrace_service.client.streams import RemoteStream, StreamEvent, Times, follow, observe_many
+from tailrace_service.client.streams import (
+    RemoteStream,
+    StreamEvent,
+    TimesLike,
+    follow,
+    observe_many,
+)
 
 __all__ = ["Client", "RemoteFit", "RemoteJob", "RemoteModel", "RemoteStream"]
 
@@ -127,7 +133,7 @@ class Client:
         *,
         dataset: str | None = None,
         column: str | None = None,
-        times: Times = None,
+        times: TimesLike = None,
         interval: Interval = "auto",
         **settings: Unpack[FitArguments],
     ) -> RemoteFit:

@@ -13,6 +13,7 @@ from urllib.parse import quote
 import httpx
 import orjson
 
+from tailrace.data.notes import shown
 from tailrace.errors import InputError
 from tailrace_service import errors
 from tailrace_service.api.formats import JSON
@@ -141,7 +142,7 @@ def pause(attempt: int, at_least: float = 0) -> None:
 def path_of(kind: str, name: str) -> str:
     """A name stays one segment of the path, whatever it holds."""
     if "/" in str(name) or not str(name).strip("."):
-        raise InputError(f"{str(name)[:140]!r} is not a name: use letters, digits and _.:-")
+        raise InputError(f"{shown(name)} is not a name: use letters, digits and _.:-")
     return f"/v1/{kind}/{quote(str(name), safe='@:')}"
 
 

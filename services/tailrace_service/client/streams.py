@@ -21,7 +21,7 @@ from tailrace_service.client.connection import Connection, as_query, path_of, pa
 from tailrace_service.client.fits import ReturnLevelArguments, level_query
 from tailrace_service.errors import ConflictError, NotFoundError
 
-Times = SeriesLike | Sequence[object] | str | datetime | None
+TimesLike = SeriesLike | Sequence[object] | str | datetime | None
 
 _VALUES_AT_ONCE = 250_000
 # The service sends a comment every 15 seconds, so a longer silence is a dead connection.
@@ -38,7 +38,7 @@ class StreamEvent(NamedTuple):
 class RemoteStream:
     """A stream in the service. With `may_create`, the first observation creates it if need be."""
 
-    def __init__(self, connection: Connection, stream_id: str, may_create: bool) -> None:
+    def __init__(self, connection: Connection, stream_id: str, may_create: bool = False) -> None:
         self._connection, self.id, self._may_create = connection, stream_id, may_create
         self.path = path_of("streams", stream_id)
 
@@ -52,7 +52,7 @@ class RemoteStream:
     def observe(
         self,
         values: Numbers | SeriesLike,
-        times: Times = None,
+        times: TimesLike = None,
         *,
         idempotency_key: str | None = None,
     ) -> Observed:

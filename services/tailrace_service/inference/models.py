@@ -18,7 +18,7 @@ class Models:
     def __init__(self, registry: Registry, device: str, megabytes: int) -> None:
         self._registry, self._device, self._budget = registry, device, megabytes * 10**6
         self._histories: dict[str, ModelHistory] = {}
-        """As last seen. They stand in for the store while it is out of reach."""
+        """The records as last read, which are used while the store is unreachable."""
         self._held: dict[str, Served] = {}
         """By reference: a live version under its name alone."""
         self._turns: dict[str, asyncio.Lock] = {}
@@ -125,7 +125,7 @@ class Models:
     async def _follow(self, history: ModelHistory) -> None:
         """Serve the version that is live now. The earlier one answers until this one is warm."""
         self._drop(history.name, keep=history.versions)
-        # A model that nobody has asked for pushes no other out.
+        # A model that nobody has asked for does not evict another.
         if history.name in self._held or self._bytes() < self._budget / 2:
             await self._hold(history.name, history.name, history.find(None))
 

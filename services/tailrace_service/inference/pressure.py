@@ -1,8 +1,8 @@
-"""Telling overload from a burst, and refusing work before it is begun.
+"""Load shedding that tells overload from a burst.
 
-Both start alike: a crowd keeps work waiting. From then on a request that has waited longer than a
-moment is set aside, so that the others are answered in time. A burst stops coming, and what was set
-aside is then served. Overload keeps coming, and what was set aside is refused.
+Both start with a queue. From then on a request that has waited too long is deferred, so that the
+others are answered in time. After a burst the deferred requests are served; if the load goes on,
+they are refused.
 """
 
 import asyncio

@@ -14,6 +14,7 @@ import numpy as np
 import tailrace
 from tailrace.bundle.pieces import Arrays
 from tailrace.bundle.question import Question, RowQuestion
+from tailrace.data.notes import shown
 from tailrace.errors import InputError
 from tailrace_service.api.formats import as_texts
 from tailrace_service.api.questions import (
@@ -150,7 +151,7 @@ async def infer(
         table = check(rows) if small else await computing(check, rows)
         outputs = await served.ask(question, query, table)
     if unknown := [name for name in wanted if name not in outputs]:
-        raise InputError(f"unknown output {unknown[0][:100]!r}: choose from {', '.join(outputs)}")
+        raise InputError(f"unknown output {shown(unknown[0])}: choose from {', '.join(outputs)}")
     return {name: outputs[name] for name in wanted} if wanted else outputs
 
 

@@ -71,6 +71,6 @@ def _decoder() -> ProcessPoolExecutor:
 
 
 async def computed(items: Iterator[T]) -> AsyncIterator[T]:
-    """`items`, each made off the loop and only once the one before has been taken."""
+    """Iterate over `items` in a thread, making each only after the one before has been taken."""
     while (item := await finishing(next, items, None)) is not None:
         yield item

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from tailrace.bundle.inspection import check_graph
 from tailrace.bundle.manifest import Manifest
+from tailrace.data.notes import shown
 from tailrace.errors import InputError
 from tailrace.schema import describe_problems
 from tailrace.tails.stream.stream import Stream
@@ -50,7 +51,7 @@ def write_archive(state: State, file: BinaryIO, only: Collection[str] = ()) -> C
     models, datasets = state.registry.all(), state.datasets.all()
     ids = [stream["id"] for stream in describe_all(state.store)]
     if unknown := set(only) - {*ids, *(m.name for m in models), *(d.name for d in datasets)}:
-        raise NotFoundError(f"no model, data set or stream is named {min(unknown)[:130]!r}")
+        raise NotFoundError(f"no model, data set or stream is named {shown(min(unknown))}")
     streams, written = Streams(state.store, held=1), set()
     with zipfile.ZipFile(file, "w") as archive:
 
@@ -133,7 +134,7 @@ class _ArchiveReader:
     def _is_new_model(self, history: ModelHistory) -> bool:
         numbers = [version.version for version in history.versions]
         if history.live not in numbers or max(numbers) > history.last_version:
-            raise InputError(f"the archive's record of model {history.name[:130]!r} is damaged")
+            raise InputError(f"the archive's record of model {shown(history.name)} is damaged")
         if there := self._state.registry.find(history.name):
             return _refuse_other("model", history.name, there.versions == history.versions)
         for version in history.versions:
@@ -162,7 +163,7 @@ class _ArchiveReader:
         try:
             recall(recent)
         except ValueError:
-            raise InputError(f"the archive's stream {stream.id[:130]!r} is damaged") from None
+            raise InputError(f"the archive's stream {shown(stream.id)} is damaged") from None
         opened = Stream.from_bytes(self._file(stream.snapshot_sha256))
         return HeldStream(check_name("stream", stream.id), opened, stream.labels, recent=recent)
 

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
+from tailrace.data.notes import shown
 from tailrace.data.series import as_floats
 from tailrace.data.time.times import as_times
 from tailrace.errors import InputError
@@ -93,7 +94,7 @@ def write_to_many(fields: dict[str, Any], key: str | None) -> Write:
         places.setdefault(name, []).append(at)
         if (given := row.get("labels")) and labels.setdefault(name, given) != given:
             raise InputError(
-                f"stream {name[:130]!r} comes with two sets of labels: give each its id"
+                f"stream {shown(name)} comes with two sets of labels: give each its id"
             )
     limits.require_at_most(len(places), limits.STREAMS_PER_REQUEST, "the number of streams")
     grouped = np.array([at for found in places.values() for at in found])
@@ -103,7 +104,7 @@ def write_to_many(fields: dict[str, Any], key: str | None) -> Write:
         rows_of = slice(start, start := start + len(found))
         times = None if stamps is None or rows[found[0]].get("time") is None else stamps[rows_of]
         if times is None and any(rows[at].get("time") is not None for at in found):
-            raise InputError(f"give a time in every row of stream {name[:130]!r}, or in none")
+            raise InputError(f"give a time in every row of stream {shown(name)}, or in none")
         parts.append(
             StreamPart(check_name("stream", name), values[rows_of], times, labels.get(name, {}))
         )
@@ -145,7 +146,8 @@ def combine(write: Write, observed: list["Observed"]) -> dict[str, Any]:
 
     sizes = [len(part.p_value) for part in observed]
     names = ["p_value", "anomaly", "alarm_level"]
-    names += ["lower_alarm_level"] * any(part.lower_alarm_level is not None for part in observed)
+    if any(part.lower_alarm_level is not None for part in observed):
+        names.append("lower_alarm_level")
     warned: dict[str, list[tuple[str, str]]] = {}
     for part, result in zip(write.parts, observed, strict=True):
         for code, message in result.warnings:
@@ -153,7 +155,10 @@ def combine(write: Write, observed: list["Observed"]) -> dict[str, Any]:
     return {name: joined(name) for name in names} | {
         "count": np.repeat([part.count for part in observed], sizes)[write.order],
         "warnings": [
-            {"code": code, "message": f"{first}{f' and {len(more)} more' * bool(more)}: {message}"}
+            {
+                "code": code,
+                "message": f"{first}{f' and {len(more)} more' if more else ''}: {message}",
+            }
             for code, ((first, message), *more) in warned.items()
         ],
     }

@@ -1,4 +1,4 @@
-"""A stream's latest points with their verdicts, kept for charts and for nothing else."""
+"""A stream's latest points with their alarm levels, kept only for charts."""
 
 from typing import TYPE_CHECKING
 
@@ -22,7 +22,7 @@ _POINT = np.dtype(
 
 
 def remember(recent: bytearray, batch: "Batch", observed: "Observed") -> None:
-    """Add a judged batch to `recent`, and drop the oldest points."""
+    """Add a scored batch to `recent`, and drop the oldest points."""
     last = slice(-POINTS_KEPT, None)
     values, lower = batch.values[last], observed.lower_alarm_level
     points = np.empty(len(values), _POINT)

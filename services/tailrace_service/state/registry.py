@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import BaseModel
 
 from tailrace.bundle.manifest import Manifest
+from tailrace.data.notes import shown
 from tailrace.errors import InputError
 from tailrace.tasks.table import StoredManifest, open_bundle
 from tailrace_service.errors import ConflictError, FileError, NotFoundError, UnavailableError
@@ -69,7 +70,7 @@ def split_reference(reference: str) -> tuple[str, int | None]:
     """`name` stands for the live version and `name@3` for a fixed one."""
     name, sign, version = reference.partition("@")
     if sign and not (version.isascii() and version.isdigit() and len(version) < 10):
-        raise InputError(f"{reference[:140]!r} names no version: write it as NAME@3")
+        raise InputError(f"{shown(reference)} names no version: write it as NAME@3")
     return check_name("model", name), int(version) if sign else None
 
 
@@ -170,7 +171,7 @@ class Registry:
         return _replacing(transaction, stored, history), history
 
     def adopt(self, history: ModelHistory, content: Callable[[str], bytes]) -> None:
-        """Take in a model of another store under its own version numbers."""
+        """Import a model from another store, under its own version numbers."""
         while True:
             transaction = safe_from_sweeps(self._store)
             stored, earlier = self._read(history.name)
@@ -206,7 +207,7 @@ class Registry:
         self._sweep([digest for version in deleted for digest in version.digests])
 
     def update_mirror(self, name: str) -> None:
-        """Copy the record until it stands still, since a slower writer may copy an older one."""
+        """Copy the record until it stops changing, since a slower writer may copy an older one."""
         copied = None
         with suppress(UnavailableError):
             while self._mirror and (stored := get(self._store, _PREFIX + name)) not in (

@@ -71,7 +71,8 @@ class HeldStream:
         return self._apply(entry, batch)
 
     def replay(self, entries: Iterable[Entry]) -> None:
-        for self.position, entry in entries:
+        for position, entry in entries:
+            self.position = position
             self._apply(entry, _decode(entry))
 
     def save(self, transaction: Transaction, *, snapshot: bool = False) -> None:

@@ -43,7 +43,7 @@ _CONTENDED_SECONDS = 30
 
 
 class _Draft(NamedTuple):
-    """A change in the making."""
+    """A transaction that is being built."""
 
     streams: dict[str, HeldStream]
     stored: dict[str, bytes | None]
@@ -117,7 +117,7 @@ class Streams:
         self._change([stream_id], change)
 
     def inspect(self, stream_id: str, look: Callable[[HeldStream], T]) -> T:
-        """What `look` finds in the stream as it is stored now. It must change nothing."""
+        """The result of `look` on the stream as it is stored now. `look` must not change it."""
         return self._change([stream_id], lambda draft: look(_existing(draft, stream_id)))
 
     def write(self, writes: Sequence[Write]) -> list[dict[str, Any] | Exception]:
@@ -150,7 +150,7 @@ class Streams:
         return answer
 
     def adopt(self, held: HeldStream) -> None:
-        """Take in a stream of another store."""
+        """Import a stream from another store."""
 
         def change(draft: _Draft) -> None:
             if held.id in draft.streams:
@@ -234,7 +234,7 @@ def _existing(draft: _Draft, stream_id: str) -> HeldStream:
 
 
 def _take(draft: _Draft, write: Write) -> dict[str, Any]:
-    """Check all of a request, and only then let its streams take it."""
+    """Validate a whole request before applying any of it to its streams."""
     checked = []
     for part in write.parts:
         if write.settings is not None and part.id not in draft.streams:

@@ -6,7 +6,7 @@ from scipy.special import expit, logit
 
 import tailrace
 from tailrace.tails.formulas import gpd_excess
-from tailrace.tasks.quantile.conditional import ConditionalLaw, Parameters
+from tailrace.tasks.quantile.conditional import ConditionalDistribution, Parameters
 from tailrace.tasks.quantile.schema import QuantileQuery
 from tailrace.tasks.train import draft
 from testbed.cuda_kernels import nodes_without_kernel
@@ -180,7 +180,7 @@ def test_the_card_names_the_drivers_and_new_data_confirm_it(model):
 @pytest.mark.parametrize("shape", [-0.4, 0.0, 1e-9, 0.3])
 def test_served_tails_are_the_gpd(shape):
     law = Parameters(*np.float32([[[-1, 1]], [[2, 3]], [[shape, shape]]]))
-    found = ConditionalLaw([0.1, 0.9]).quantiles(law, [1e-4, 1 - 1e-4])[0]
+    found = ConditionalDistribution([0.1, 0.9]).quantiles(law, [1e-4, 1 - 1e-4])[0]
     excess = gpd_excess(np.log([1e-3]), 1.0, shape)[0]
     np.testing.assert_allclose(found, [-1 - 2 * excess, 1 + 3 * excess], rtol=1e-6)
 

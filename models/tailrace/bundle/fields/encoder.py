@@ -1,4 +1,4 @@
-"""Users' fields in, rows of unmasked cells out."""
+"""Encodes users' fields as rows of their unmasked cells."""
 
 import math
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ class FieldEncoder(Encoder):
         self._places, self._means = positions(grid), np.array(grid.means)
 
     def table(self, rows: Any, first_row: int = 1) -> np.ndarray:
-        """Also from xarray, or an array or nested lists that end in the grid's shape."""
+        """`Encoder.table`, which also takes xarray, and arrays or lists in the grid's shape."""
         matrix = self.with_gaps(rows, first_row)
         if (empty := self.mostly_missing(matrix)).any():
             row = int(empty.argmax()) + first_row
@@ -50,7 +50,7 @@ class FieldEncoder(Encoder):
                 raise self._wrong_shape("uneven") from None
             rows = cells.tolist()
         matrix, column = super().table(rows, first_row), self.columns[0]
-        # A code such as -9999 that the file did not declare. It must be impossible as a value.
+        # An undeclared missing-value code such as -9999 counts only if it cannot be a value.
         impossible = np.abs(matrix / 2 - column.center / 2) > _FARTHEST_CODE * column.scale
         impossible |= matrix < (-math.inf if column.minimum is None else column.minimum)
         if impossible.any():

@@ -56,7 +56,7 @@ def is_geographic(grid: Grid) -> bool:
 
 
 def positions(grid: Grid, about: Grid | None = None) -> np.ndarray:
-    """Cells by (x, y). Degrees become km on a plane that touches the middle of `about`."""
+    """The (x, y) of each cell. Degrees become km on the tangent plane at the middle of `about`."""
     x, y = _plain_positions(grid)
     if not is_geographic(grid):
         return np.column_stack([x, y])
@@ -138,7 +138,7 @@ def to_xarray(grid: Grid, rows: Any, along: "str | xr.DataArray" = "sample") -> 
 
 
 def with_rows_described(fields: "xr.DataArray", numbers: Mapping[str, Any]) -> "xr.Dataset":
-    """Fields beside variables with one number a row, each given as values and attributes."""
+    """A Dataset of fields, and of variables with one number a row, as values and attributes."""
     found = fields.to_dataset()
     for name, (values, attributes) in numbers.items():
         taken = name in found.variables

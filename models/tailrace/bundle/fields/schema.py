@@ -1,4 +1,4 @@
-"""What a manifest says about fields, and about the law that eta-learning was given."""
+"""What a manifest says about a grid or a network of stations."""
 
 from pydantic import Field
 

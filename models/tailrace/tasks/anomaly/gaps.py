@@ -1,4 +1,4 @@
-"""Fills a row's missing values with what its other values make likely."""
+"""Imputes a row's missing values from its other values."""
 
 import numpy as np
 

@@ -9,7 +9,7 @@ from tailrace.schema import Frozen
 
 
 class Reference(Frozen):
-    """The law that the observable was held to. It is a hypothesis, not a finding."""
+    """The distribution that the severity was constrained to. It is an assumption of the user's."""
 
     name: str
     """One line that says what it is, which every answer repeats."""
@@ -17,7 +17,7 @@ class Reference(Frozen):
     parameters: dict[str, float] = Field(default_factory=dict)
     rates: list[float]
     levels: list[float]
-    """The level that the observable passes on each of these shares of rows, in the user's units."""
+    """The level that the severity exceeds on each of these shares of rows, in the user's units."""
 
 
 class EtaDetails(Details):
@@ -27,4 +27,4 @@ class EtaDetails(Details):
 
     reference: Reference
     farthest_labelled: float
-    """The most extreme observable among the labelled rows. Beyond it, only the reference speaks."""
+    """The most extreme severity of the labelled rows. Beyond it, answers rest on the reference."""

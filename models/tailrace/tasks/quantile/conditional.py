@@ -1,4 +1,4 @@
-"""The law of a target given a row: a body through quantile knots, and a GPD on each side.
+"""The conditional distribution of a target: a body of quantile knots, and a GPD on each side.
 
 Between knots the target is linear in the logit of the probability, so quantiles cannot cross, and
 `exceedance` is the exact inverse of `quantiles`.
@@ -29,7 +29,7 @@ class Parameters(NamedTuple):
     """Rows by sides."""
 
     def mirrored(self, sign: int) -> "Parameters":
-        """The law of `sign` times the target."""
+        """The distribution of `sign` times the target."""
         if sign > 0:
             return self
         return Parameters(-self.knots[:, ::-1], self.scale[:, ::-1], self.shape[:, ::-1])
@@ -63,8 +63,8 @@ def _locate(knots: tuple[float, ...], probabilities: tuple[float, ...]) -> Posit
     return Positions(left, right, place - left, side, depth, _OUTWARDS[side])
 
 
-class ConditionalLaw:
-    """Reads `Parameters` whose knots stand at the given probabilities."""
+class ConditionalDistribution:
+    """Evaluates `Parameters` whose knots are the quantiles at the given probabilities."""
 
     def __init__(self, knot_probabilities: Sequence[float]) -> None:
         self.probabilities = tuple(knot_probabilities)
@@ -72,9 +72,13 @@ class ConditionalLaw:
         self._first_logit, self._logit_steps = logits[0], np.diff(logits)
         self._ends = np.array([0, len(logits) - 1])
 
-    def mirrored(self, sign: int) -> "ConditionalLaw":
-        """The reader of `Parameters.mirrored(sign)`."""
-        return self if sign > 0 else ConditionalLaw([1 - p for p in reversed(self.probabilities)])
+    def mirrored(self, sign: int) -> "ConditionalDistribution":
+        """The same for `Parameters.mirrored(sign)`."""
+        return (
+            self
+            if sign > 0
+            else ConditionalDistribution([1 - p for p in reversed(self.probabilities)])
+        )
 
     def locate(self, probabilities: Sequence[float]) -> Positions:
         return _locate(self.probabilities, tuple(probabilities))
@@ -104,7 +108,7 @@ class ConditionalLaw:
         return (1 + odds * (1 - beyond[:, 0])) / (1 + odds) * beyond[:, 1]
 
     def shortfall(self, law: Parameters, rates: np.ndarray, low: float, high: float) -> np.ndarray:
-        """Rows by rates: the mean of the top share of the law, whose values are held in bounds.
+        """Rows by rates: the expected shortfall, with the target clipped to the bounds.
 
         It is infinite where the shape is 1 or more and there is no upper bound.
         """

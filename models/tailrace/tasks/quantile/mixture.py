@@ -1,18 +1,18 @@
-"""The law of the target when a predictor is unknown: a mixture over its usual values."""
+"""The target's distribution when a predictor is missing: a mixture over its typical values."""
 
 import numpy as np
 
-from tailrace.tasks.quantile.conditional import ConditionalLaw, Parameters, logit
+from tailrace.tasks.quantile.conditional import ConditionalDistribution, Parameters, logit
 
 _LOGITS = np.linspace(-16, 16, 129)
 _GRID = tuple(1 / (1 + np.exp(-_LOGITS)))
 _MASSES = np.gradient(np.array(_GRID))
-# Each tail's GPD passes through the mixture's quantiles this deep in it, and twice as deep.
+# Each tail's GPD matches the mixture's quantiles at this log rate, and at twice it.
 _DEPTH = 3.0
 
 
-def mix(law: ConditionalLaw, parts: Parameters, count: int) -> Parameters:
-    """One law for each `count` consecutive rows of `parts`, which weigh the same."""
+def mix(law: ConditionalDistribution, parts: Parameters, count: int) -> Parameters:
+    """One distribution for each `count` consecutive rows of `parts`, with equal weights."""
     first, last = law.probabilities[0], 1 - law.probabilities[-1]
     deeper = np.exp([-_DEPTH, -2 * _DEPTH])
     wanted = logit([*first * deeper[::-1], *law.probabilities, *1 - last * deeper])

@@ -15,7 +15,7 @@ from tailrace.bundle.runtime import Runtime
 from tailrace.errors import InputError
 from tailrace.evaluate.validation import Validation
 from tailrace.schema import sign_of
-from tailrace.tasks.quantile.conditional import ConditionalLaw, Parameters
+from tailrace.tasks.quantile.conditional import ConditionalDistribution, Parameters
 from tailrace.tasks.quantile.history import Windows
 from tailrace.tasks.quantile.mixture import mix
 from tailrace.tasks.quantile.schema import QuantileDetails, QuantileQuery, QuantileQueryArguments
@@ -49,7 +49,7 @@ class QuantileModel(Model):
             raise InputError("the model's manifest is damaged: it has no target")
         self._target, self._details = manifest.target, (details := QuantileDetails.of(manifest))
         self._target_encoder = Encoder([manifest.target], any_gaps=True)
-        self._law = ConditionalLaw(details.knot_probabilities)
+        self._law = ConditionalDistribution(details.knot_probabilities)
         self._sign = sign_of(manifest.settings["tail"])
         self._unconditional = Parameters(**{k: np.array([v]) for k, v in details.baseline.items()})
         self._lowest, self._highest = np.array(details.usual_range, dtype=np.float32)

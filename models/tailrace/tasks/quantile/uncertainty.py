@@ -1,4 +1,4 @@
-"""How sure a quantile is: intervals for it, and conformal bounds for the target itself."""
+"""Confidence intervals for a quantile, and conformal bounds for the target itself."""
 
 from collections.abc import Sequence
 from statistics import NormalDist
@@ -6,7 +6,7 @@ from statistics import NormalDist
 import numpy as np
 
 from tailrace.errors import InputError
-from tailrace.tasks.quantile.conditional import ConditionalLaw, Parameters, logit
+from tailrace.tasks.quantile.conditional import ConditionalDistribution, Parameters, logit
 from tailrace.tasks.quantile.schema import QuantileDetails
 
 # Each fold's difference from the mean of all: in shift, log stretch, log scale and shape.
@@ -16,7 +16,7 @@ _ALLOWANCE = 1.4
 
 
 def intervals(
-    law: ConditionalLaw,
+    law: ConditionalDistribution,
     facts: QuantileDetails,
     rows: Parameters,
     members: np.ndarray,
@@ -24,7 +24,7 @@ def intervals(
     confidence: float,
     sign: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Lower and upper limits, rows by probabilities. They reach further outwards than inwards."""
+    """Lower and upper limits, rows by probabilities. They are wider on the extreme side."""
     at, knots = law.locate(probabilities), rows.knots.astype(np.float64)
     quantiles = np.clip(law.quantiles(rows, probabilities), -1e100, 1e100)
     middle = law.quantiles(rows, [0.5])

@@ -7,7 +7,7 @@ import numpy as np
 from tailrace.bundle.manifest import Column
 from tailrace.evaluate.calibration import count_band, count_check, pinball_loss
 from tailrace.evaluate.validation import Validation
-from tailrace.tasks.quantile.conditional import ConditionalLaw, Parameters
+from tailrace.tasks.quantile.conditional import ConditionalDistribution, Parameters
 
 _CHECKED_RATES = (0.05, 0.01, 0.001)
 _COUNTED_RATES = (0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001, 0.0005, 0.0002, 0.0001)
@@ -20,7 +20,7 @@ _COLUMNS_LISTED = 20
 
 
 def validate(
-    law: ConditionalLaw,
+    law: ConditionalDistribution,
     parameters: Parameters,
     baseline: Parameters,
     values: np.ndarray,
@@ -77,7 +77,7 @@ def validate(
 
 
 def _tail_calibration(
-    law: ConditionalLaw, parameters: Parameters, baseline: Parameters, values: np.ndarray
+    law: ConditionalDistribution, parameters: Parameters, baseline: Parameters, values: np.ndarray
 ) -> tuple[dict[str, list[float]], dict[str, np.ndarray]]:
     """Occurrence and severity beyond fixed high levels (Allen, Koh, Segers and Ziegel, 2025)."""
     summary: dict[str, list[float]] = {"rate": [], "rows": [], "occurrence": [], "severity": []}
@@ -98,7 +98,7 @@ def _tail_calibration(
 
 
 def drivers(
-    law: ConditionalLaw,
+    law: ConditionalDistribution,
     predict: Callable[[np.ndarray], Parameters],
     rows: np.ndarray,
     groups: Mapping[str, np.ndarray],

@@ -11,7 +11,7 @@ from tailrace.bundle.manifest import Column
 from tailrace.data.notes import shown
 from tailrace.errors import InputError
 from tailrace.tasks.scenario.schema import Bounds, ScenarioDetails
-from tailrace.tasks.scenario.subset_simulation import KEPT, TUNING_MOVES, Cloud, Region, propose
+from tailrace.tasks.scenario.subset_simulation import KEPT, TUNING_MOVES, Particles, Region, propose
 
 Generate = Callable[[np.ndarray], np.ndarray]
 
@@ -52,7 +52,7 @@ class Conditions:
 
 
 def _compressed(values: np.ndarray | float, column: Column) -> np.ndarray:
-    """On a scale where a heavy tail's distances do not drown the other columns'."""
+    """Distances are on a scale where one heavy-tailed column does not dominate the others."""
     with np.errstate(over="ignore"):
         return np.arcsinh(np.clip(np.subtract(values, column.center) / column.scale, -1e30, 1e30))
 
@@ -61,7 +61,7 @@ class ScenarioEvent(NamedTuple):
     severity: Severity
     sign: int
     rarity: float | None
-    """The chance that a row's severity passes the return level, if a period was asked for."""
+    """The chance that a row's severity exceeds the return level, if a period was asked for."""
     at: bool
     conditions: Conditions
 
@@ -84,7 +84,7 @@ class ScenarioEvent(NamedTuple):
         levels = _MOST_LEVELS
         if self.rarity is not None and not self.conditions.limits:
             levels = math.ceil(math.log(self.rarity, KEPT)) + 1
-        # A cloud grows by whole moves, so to at most 1.5 times the particles.
+        # A population grows by whole moves, so to at most 1.5 times the particles.
         return (levels + 2) * details.particles * 3 // 2 + TUNING_MOVES * max(32, details.chains)
 
 
@@ -107,13 +107,13 @@ class Located(NamedTuple):
 
 
 class _Search:
-    """One climb to an event. Its randomness is fixed, so it depends on model and event alone."""
+    """One run of subset simulation. Its seed is fixed, so it depends on model and event alone."""
 
     def __init__(self, event: ScenarioEvent, generate: Generate, size: int, particles: int) -> None:
         self.measure = lambda noise: event.scores(generate(noise))
         self.random, self._particles = np.random.default_rng(0), particles
         self._levels = 0
-        self.cloud = Cloud.drawn(self.measure, particles, size, self.random)
+        self.cloud = Particles.drawn(self.measure, particles, size, self.random)
 
     def cut(self, score: int, low: float, high: float = math.inf) -> None:
         self.cloud = self.cloud.within(self.cloud.region.cut(score, low, high))
@@ -142,7 +142,7 @@ class _Search:
 
     def stay_at_level(self, rarity: float) -> float:
         shortest, longest = (rarity / factor for factor in AT_PERIODS)
-        # Starting a little wider keeps rows that tie with the level inside the cloud.
+        # Starting a little wider keeps the rows that tie with the level.
         self.pass_level(min(1.0, 1.5 * shortest))
         self.grow()
         low, level, high = (self.level_at(chance) for chance in (shortest, rarity, longest))

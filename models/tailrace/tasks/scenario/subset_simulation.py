@@ -41,8 +41,8 @@ class Region(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cloud:
-    """Points of noise that follow the normal law within a region, and that region's chance."""
+class Particles:
+    """Particles: standard normal noise conditioned on a region, and that region's probability."""
 
     noise: np.ndarray
     scores: np.ndarray
@@ -71,7 +71,7 @@ class Cloud:
         return replace(self.take(inside), region=region, probability=chance)
 
     def level(self, score: int, share: float) -> float:
-        """What that share of the points pass. If they tie at the top, the number just below."""
+        """The score that this share of the points exceed. If they tie at the top, just below it."""
         if share >= 1:
             return float(self.region.low[score])
         values = self.scores[:, score]
@@ -80,7 +80,7 @@ class Cloud:
         return level if level < values.max() else math.nextafter(level, -math.inf)
 
     def relative_error(self, first_count: int) -> float:
-        """Of `probability`, from how unevenly the first points have left descendants."""
+        """The standard error of `probability`, from how unevenly the first points reproduced."""
         shares = np.bincount(self.roots) / len(self.roots)
         return math.sqrt(max(float(np.square(shares).sum()) - 1 / first_count, 0))
 
@@ -95,7 +95,7 @@ class Cloud:
         return start._walked(measure, max(1, round(count / chains)), self.spread(), random)
 
     def tuned(self, measure: Measure, chains: int, random: np.random.Generator) -> Self:
-        """The same points, with the stride that suits their region."""
+        """The same points, with the step size tuned to their region."""
         trial = self.take(random.integers(len(self.noise), size=chains))
         walked = trial._walked(measure, TUNING_MOVES, self.spread(), random)
         return replace(self, stride=walked.stride)

@@ -1,4 +1,4 @@
-"""Statistics of scenarios, for those who would rather not fetch the rows."""
+"""Summary statistics of scenarios."""
 
 from collections.abc import Sequence
 

@@ -18,11 +18,11 @@ if TYPE_CHECKING:
     from tailrace_service.state.jobs import Training
     from tailrace_service.state.observations import Write
 
-Fields = dict[str, Any]
+JsonObject = dict[str, Any]
 """A query, or an answer, with the names that REST gives its fields."""
 LevelsFound = tuple[Any, "Summary", "Callable[[], list[Panel]]"]
 """The JSON answer, its wording, and what makes its figures."""
-Writer = Callable[["Write"], Iterator[Fields]]
+Writer = Callable[["Write"], Iterator[JsonObject]]
 
 
 class PublishedModel(Protocol):
@@ -33,11 +33,11 @@ class PublishedModel(Protocol):
     @property
     def version(self) -> int: ...
     def ask_in_order(
-        self, question: "RowQuestion", rows: Any, query: Fields, first_row: int
+        self, question: "RowQuestion", rows: Any, query: JsonObject, first_row: int
     ) -> "Answer": ...
-    def ask_netcdf(self, question: "RowQuestion", rows: Any, query: Fields) -> bytes: ...
-    def draw(self, query: Fields) -> "Drawn": ...
-    def draw_netcdf(self, query: Fields) -> bytes: ...
+    def ask_netcdf(self, question: "RowQuestion", rows: Any, query: JsonObject) -> bytes: ...
+    def draw(self, query: JsonObject) -> "Drawn": ...
+    def draw_netcdf(self, query: JsonObject) -> bytes: ...
     def download(self, device: str) -> "Model": ...
 
 
@@ -52,9 +52,9 @@ class Backend(Protocol):
     ) -> LevelsFound:
         """Fit one column of a table. Its figures will be asked for only if `drawn`."""
 
-    def dependence(self, data: Any, options: Fields) -> Any: ...
+    def dependence(self, data: Any, options: JsonObject) -> Any: ...
 
-    def train(self, training: "Training", data: Any, arguments: Fields) -> Fields:
+    def train(self, training: "Training", data: Any, arguments: JsonObject) -> JsonObject:
         """Train and publish a version, and describe it."""
 
     def model(self, reference: str) -> PublishedModel: ...
@@ -64,7 +64,7 @@ class Backend(Protocol):
     def writer(self, stream_id: str | None, settings: "StreamSettings") -> Writer:
         """What feeds one stream. Without an id, it is kept in memory."""
 
-    def write_many(self, write: "Write") -> Iterator[Fields]: ...
+    def write_many(self, write: "Write") -> Iterator[JsonObject]: ...
     def delete(self, kind: str, name: str) -> None: ...
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import tailrace
 from tailrace_service.api.netcdf import to_netcdf
-from tailrace_service.cli.backend import Fields, LevelsFound, Writer
+from tailrace_service.cli.backend import JsonObject, LevelsFound, Writer
 from tailrace_service.settings import Settings
 
 if TYPE_CHECKING:
@@ -28,23 +28,23 @@ class LocalModel:
         self._model, self.manifest, self.version = model, model.manifest, version
 
     def ask_in_order(
-        self, question: "RowQuestion", rows: Any, query: Fields, first_row: int = 1
+        self, question: "RowQuestion", rows: Any, query: JsonObject, first_row: int = 1
     ) -> "Answer":
         table = self._model.encoder.table(rows, first_row)
         answer = question.ask(self._model, table, question.query.checked(query))
         answer.about = {"version": self.version, **answer.about}
         return answer
 
-    def ask_netcdf(self, question: "RowQuestion", rows: Any, query: Fields) -> bytes:
+    def ask_netcdf(self, question: "RowQuestion", rows: Any, query: JsonObject) -> bytes:
         return to_netcdf(self._model, self.version, self.ask_in_order(question, rows, query), rows)
 
-    def draw(self, query: Fields) -> "Drawn":
+    def draw(self, query: JsonObject) -> "Drawn":
         from tailrace.tasks.scenario.schema import ScenarioQuery
         from tailrace_service.api.questions import draw_scenarios
 
         return draw_scenarios(self._model, self.version, ScenarioQuery.checked(query))
 
-    def draw_netcdf(self, query: Fields) -> bytes:
+    def draw_netcdf(self, query: JsonObject) -> bytes:
         head, blocks = self.draw(query)
         del head["grid"]
         return to_netcdf(self._model, self.version, np.concatenate([*blocks]), head)
@@ -95,10 +95,10 @@ class LocalBackend:
 
         return {**found, "cached": False}, summarise(fit, query, found), panels
 
-    def dependence(self, data: Any, options: Fields) -> Any:
+    def dependence(self, data: Any, options: JsonObject) -> Any:
         return tailrace.extremal_dependence(data, **options).answer()
 
-    def train(self, training: "Training", data: Any, arguments: Fields) -> Fields:
+    def train(self, training: "Training", data: Any, arguments: JsonObject) -> JsonObject:
         registry = self._state.registry
         manual_changes = registry.check_task(training.name, training.task)
         model = tailrace.train(data, device=self._settings.training_device, **arguments)
@@ -135,14 +135,14 @@ class LocalBackend:
             return lambda write: self.write_many(write._replace(settings=settings))
         stream = tailrace.Stream(**settings.model_dump())
 
-        def in_memory(write: "Write") -> Iterator[Fields]:
+        def in_memory(write: "Write") -> Iterator[JsonObject]:
             (part,) = write.parts
             observed = stream.observe(part.values, part.times)
             yield combine(write, [observed]) | {"alarms": alarms_of(part.id, {}, observed)}
 
         return in_memory
 
-    def write_many(self, write: "Write") -> Iterator[Fields]:
+    def write_many(self, write: "Write") -> Iterator[JsonObject]:
         yield self._streams.write_one(write)
 
     def delete(self, kind: str, name: str) -> None:

@@ -12,7 +12,7 @@ from tailrace.errors import InputError
 from tailrace.report.wording import Panel, Summary, Table
 from tailrace.tails.settings import FitSettings, LevelQuery
 from tailrace.tails.stream.settings import StreamSettings
-from tailrace_service.cli.backend import Fields, LevelsFound, Writer
+from tailrace_service.cli.backend import JsonObject, LevelsFound, Writer
 from tailrace_service.client import Client, RemoteModel
 from tailrace_service.client.connection import path_of
 from tailrace_service.client.streams import observe_many
@@ -40,10 +40,10 @@ class RemoteBackend:
         panels = [Panel(partial(_figure, shown), shown["caption"]) for shown in found["figures"]]
         return found["result"], summary, lambda: panels
 
-    def dependence(self, data: Any, options: Fields) -> Any:
+    def dependence(self, data: Any, options: JsonObject) -> Any:
         return self._client.extremal_dependence(data, **options).answer
 
-    def train(self, training: "Training", data: Any, arguments: Fields) -> Fields:
+    def train(self, training: "Training", data: Any, arguments: JsonObject) -> JsonObject:
         model = self._client.train(data, name=training.name, promote=training.promote, **arguments)
         return model.description
 
@@ -56,7 +56,7 @@ class RemoteBackend:
         stream = self._client.stream(stream_id, **settings.model_dump(exclude_unset=True))
         return lambda write: stream.answers(write.parts[0].values, write.parts[0].times)
 
-    def write_many(self, write: "Write") -> Iterator[Fields]:
+    def write_many(self, write: "Write") -> Iterator[JsonObject]:
         assert write.settings is not None
         settings = write.settings.model_dump(exclude_none=True)
         rows = (

@@ -49,7 +49,7 @@ class _Watcher:
         """One stream's watcher follows every write; a watcher of all, only new peaks."""
         names: Iterable[str] = change.names.get("peaks", ())
         if self.stream_id is not None:
-            names = [self.stream_id] * (self.stream_id in change.names.get("stream", ()))
+            names = [name for name in change.names.get("stream", ()) if name == self.stream_id]
         if "alarms" in change.names and (names or self.stream_id is None):
             self.alarms_until = change.position
         self.changed.update(dict.fromkeys(names, change.position))
@@ -127,8 +127,9 @@ class Events:
                     if isinstance(item, OutgoingEvent):
                         yield item
                         continue
-                    # Too few peaks is no event, and only its own watchers end with a stream.
-                    with suppress(InputError, *[NotFoundError] * (stream_id is None)):
+                    # Too few peaks give no event. A deleted stream ends only its own watchers.
+                    ignored = (InputError,) if stream_id else (InputError, NotFoundError)
+                    with suppress(*ignored):
                         yield OutgoingEvent(
                             at, "levels", await self._streams.levels(item, key, lambda: query)
                         )

@@ -1,4 +1,4 @@
-"""Streams in the service: concurrent writes share a commit, and levels are held until one."""
+"""Streams in the service. Concurrent writes share a commit; levels are cached until the next."""
 
 import asyncio
 import hashlib
@@ -170,5 +170,5 @@ class LiveStreams:
 
 
 def _mark(head: bytes, query: StreamQuery) -> bytes:
-    """What a cached fit starts with: which state of the stream it is of."""
+    """The prefix of a cached fit, which identifies the state of the stream that was fitted."""
     return hashlib.sha256(b"%d %a %b" % (ESTIMATOR_VERSION, query.tail, head)).digest()

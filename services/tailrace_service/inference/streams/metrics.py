@@ -43,7 +43,7 @@ class _Streams(Collector):
 
 
 def _exported(label: str) -> str:
-    """A source's label as Prometheus spells them, stepping aside for ours and for its own."""
+    """A source's label in Prometheus' spelling, renamed if it clashes with a reserved one."""
     label = re.sub(r"\W|^(?=\d)", "_", label, flags=re.ASCII)
     if label == "__name__":
         return "metric"

@@ -76,7 +76,7 @@ class ObservedAnswer(_Judged):
 
 
 class ManyObservedAnswer(_Judged):
-    """Each list follows the request's rows. `count` is the row's stream's, after the request."""
+    """Each list has an entry for each row. `count` is that of the row's stream, afterwards."""
 
     count: list[int]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tailrace.bundle.manifest import Column
 from tailrace.evaluate.calibration import clustering
-from tailrace.tasks.quantile.conditional import ConditionalLaw, Parameters
+from tailrace.tasks.quantile.conditional import ConditionalDistribution, Parameters
 from tailrace.tasks.quantile.history import Windows
 from tailrace.tasks.quantile.options import QuantileOptions
 from tailrace.tasks.quantile.schema import QuantileDetails
@@ -51,7 +51,7 @@ def assemble(base: Base, head: Head, options: QuantileOptions, run: Run) -> Trai
     # Each knot stands at the share of held-out values that it really lay above.
     below = (tail.values[:, None] <= tail.knots[:, :count]).sum(axis=0)
     probabilities = (below + np.linspace(0.25, 0.75, count)) / (rows + 1)
-    law, sizes = ConditionalLaw(probabilities.tolist()), [tail.sizes(0), tail.sizes()]
+    law, sizes = ConditionalDistribution(probabilities.tolist()), [tail.sizes(0), tail.sizes()]
     far = fit_above(sizes[0]) or _exponential(1 / -math.log(min(2 * probabilities[0], 0.9)))
     graph = QuantileGraph(base.front, base.body, base.summary, base.excesses, head, far, sign, run)
 
