@@ -47,7 +47,7 @@ def principal_axes(angles: np.ndarray) -> np.ndarray:
 
 
 def held_out_shares(angles: np.ndarray) -> np.ndarray:
-    """The share of the angles' square that each axis explains, on rows that did not shape it."""
+    """The share of the angles' square that each axis explains, by cross-validation."""
     folds = alternating_blocks(len(angles), _FOLDS)
     squares = [
         (angles[folds == fold] @ principal_axes(angles[folds != fold]).T) ** 2
@@ -60,7 +60,7 @@ def enough_axes(shares: np.ndarray) -> int:
     return int(np.sum(np.cumsum(shares) < _ENOUGH_EXPLAINED)) + 1
 
 
-class Groups(NamedTuple):
+class ClusterFit(NamedTuple):
     centres: np.ndarray
     """Clusters by columns, each of length 1, the commonest first."""
     shares: np.ndarray
@@ -68,7 +68,7 @@ class Groups(NamedTuple):
 
 def cluster(
     angles: np.ndarray, method: Clustering, count: int | None, random: np.random.Generator
-) -> Groups:
+) -> ClusterFit:
     """Janßen and Wan's (2020) k-means, Fomichov and Ivanovs's (2023) k-pc, or spectral clusters."""
     if count and count > len(angles) // 2:
         raise InputError(f"clusters: {len(angles)} extreme rows are too few for {count}")
@@ -85,7 +85,7 @@ def cluster(
     for _ in range(_MOST_ROUNDS * (power - 1)):
         centres = _moved(centres, angles, members, power)
     order = np.argsort(-members.sum(axis=1), kind="stable")
-    return Groups(centres[order], members.mean(axis=1)[order])
+    return ClusterFit(centres[order], members.mean(axis=1)[order])
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:

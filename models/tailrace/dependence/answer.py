@@ -81,11 +81,10 @@ def _records(pairs: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def _curves(found: DependenceParts, pairs: pd.DataFrame) -> list[dict[str, Any]]:
-    """Of pairs spread evenly from the strongest to the weakest."""
+    """The curves of a few pairs, spread evenly from the strongest to the weakest."""
     known = pairs.dropna(subset="chi")
-    chosen = known.iloc[
-        np.linspace(0, len(known) - 1, min(_CURVES, len(known))).round().astype(int)
-    ]
+    evenly = np.linspace(0, len(known) - 1, min(_CURVES, len(known)))
+    chosen = known.iloc[evenly.round().astype(int)]
     return [
         {"a": str(a), "b": str(b), "tail": tail}
         | {str(name): _plain(part) for name, part in found.curves(a, b, tail).reset_index().items()}
@@ -114,7 +113,7 @@ def _graph(found: DependenceParts) -> dict[str, Any]:
 
 
 def _layout(first: np.ndarray, second: np.ndarray, count: int) -> list[list[float]]:
-    """Places about as far apart as there are edges between them, by stress majorisation."""
+    """A layout whose distances approximate those in the graph, by stress majorisation."""
     links = np.zeros((count, count))
     links[first, second] = 1
     hops = shortest_path(links, directed=False, unweighted=True)

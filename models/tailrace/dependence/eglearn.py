@@ -29,7 +29,7 @@ def eglearn(logs: np.ndarray, level: float, penalties: np.ndarray) -> np.ndarray
 
 
 def _rooted_correlation(logs: np.ndarray, root: int) -> np.ndarray:
-    """Of the logs less the root's."""
+    """The correlation of the logs, after subtracting that of the root column."""
     if np.isnan(logs).any():
         steps = logs - logs[:, [root]]
         seen = ~np.isnan(steps)

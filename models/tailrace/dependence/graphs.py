@@ -36,7 +36,7 @@ class FittedGraph(NamedTuple):
 def fit_graph(
     logs: np.ndarray, rate: float, kind: GraphKind = "auto", penalty: float | None = None
 ) -> FittedGraph:
-    """From rows of log Pareto sizes, of which each column's top `rate` are extreme."""
+    """Fit a graph to rows of log Pareto sizes, of which each column's top `rate` are extreme."""
     if penalty is not None and kind in ("tree", "emtp2"):
         raise InputError(f"penalty belongs to the graph eglearn, not to {kind}")
     if kind == "emtp2" and logs.shape[1] > _MOST_FOR_EMTP2:
@@ -73,7 +73,7 @@ def fit_graph(
 def _tree(variogram: np.ndarray, chi: np.ndarray, count: float) -> FittedGraph:
     """The spanning tree. An edge whose chi is plainly below the variogram's takes it from chi.
 
-    Log ranks have so little room that independent columns show a variogram of 2, a chi of 0.48.
+    Log ranks vary so little that independent columns show a variogram of 2, a chi of 0.48.
     """
     graph, implied = model.spanning_tree(variogram), model.chi_of(variogram)
     weaker = chi < implied - 3 * np.sqrt(implied * (1 - implied) / count)

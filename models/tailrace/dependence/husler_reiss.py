@@ -25,7 +25,7 @@ def chi_of(variogram: np.ndarray) -> np.ndarray:
 
 
 def covariance_of(variogram: np.ndarray) -> np.ndarray:
-    """Of log sizes less their mean over the columns, so it has the vector of ones as its kernel."""
+    """The covariance of log sizes less their row mean. Its kernel is the vector of ones."""
     centred = variogram - variogram.mean(axis=0)
     return (centred.mean(axis=1, keepdims=True) - centred) / 2
 
@@ -42,7 +42,7 @@ def square_root(covariance: np.ndarray) -> np.ndarray:
 
 
 def empirical_variogram(logs: np.ndarray, level: float) -> np.ndarray:
-    """Engelke and Volgushev's (2022): over the rows with one log beyond `level`, for each in turn.
+    """The estimator of Engelke and Volgushev (2022), given each column in turn beyond `level`.
 
     `logs` is rows by columns on the log Pareto scale. A pair uses the rows in which both are seen.
     """
@@ -133,7 +133,7 @@ def without_weak_edges(variogram: np.ndarray, graph: np.ndarray, least: float) -
 
 
 def log_likelihood(precision: np.ndarray, variogram: np.ndarray) -> float:
-    """Per row and up to a constant, of normal log sizes that show `variogram`."""
+    """The normal log-likelihood per row, up to a constant, given the empirical `variogram`."""
     try:
         factor = np.linalg.cholesky(precision + 1 / len(precision))
     except np.linalg.LinAlgError:
@@ -182,7 +182,7 @@ def _maximise(
 def _curvature(
     covariance: np.ndarray, first: np.ndarray, second: np.ndarray, units: np.ndarray
 ) -> np.ndarray:
-    """Of twice the log likelihood, in each edge's weight times its unit."""
+    """The curvature of twice the log-likelihood, in each edge's weight times its unit."""
     across = covariance[first] - covariance[second]
     curvature = (across[:, first] - across[:, second]) ** 2 / units / units[:, None]
     return curvature + 1e-10 * np.diag(curvature.diagonal())

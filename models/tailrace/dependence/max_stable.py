@@ -1,7 +1,7 @@
 """The Brown-Resnick max-stable process: its pairwise likelihood, and exact simulation.
 
-Margins are unit Frechet. Two sites at offset h have a Husler-Reiss law whose variogram is twice
-the semivariogram (|h| / range) ** smoothness, with |h| stretched across the major axis.
+Margins are unit Frechet. Two sites at offset h have a Husler-Reiss distribution whose variogram is
+twice the semivariogram (|h| / range) ** smoothness, with |h| stretched across the major axis.
 """
 
 import math
@@ -22,13 +22,13 @@ _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 class BrownResnick(NamedTuple):
     range: float
-    """Along the major axis, in the unit of the places."""
+    """The range along the major axis, in the unit of the places."""
     smoothness: float
     """From 0, where all sites are alike in their dependence, to 2, where storms are Gaussian."""
     ratio: float = 1.0
     """The range along the minor axis over that along the major one."""
     angle: float = 0.0
-    """Of the major axis, in degrees anticlockwise from the first coordinate."""
+    """The direction of the major axis, in degrees anticlockwise from the first coordinate."""
 
     def variogram(self, offsets: np.ndarray) -> np.ndarray:
         """The variance of the Gaussian increment over each offset (x, y)."""
@@ -49,7 +49,7 @@ def simulate_max_stable(
     logs = np.full((count, len(variogram)), -np.inf)
     for site, apart in enumerate(variogram):
         # Most storms are lost to a near site already done, so those few are drawn first, and
-        # the rest of the field only for the storms that pass, by kriging.
+        # the rest of the field only for the storms that survive, by kriging.
         near = np.argsort(apart[:site], kind="stable")[:_NEAR_SITES]
         with_all = (apart[near, None] + apart - variogram[near]) / 2
         spread, axes = np.linalg.eigh(with_all[:, near])
@@ -58,14 +58,14 @@ def simulate_max_stable(
         kriging = (axes[:, kept] / spread[kept]) @ axes[:, kept].T @ with_all
         arrivals = random.standard_exponential(count)
         while (rows := np.flatnonzero(-np.log(arrivals) > logs[:, site])).size:
-            heights = -np.log(arrivals[rows, None])
+            log_sizes = -np.log(arrivals[rows, None])
             arrivals[rows] += random.standard_exponential(rows.size)
             close = random.standard_normal((rows.size, len(near))) @ mixing
-            passed = (heights + close - apart[near] / 2 < logs[np.ix_(rows, near)]).all(axis=1)
-            normal = random.standard_normal((passed.sum(), len(variogram))) @ root
+            survives = (log_sizes + close - apart[near] / 2 < logs[np.ix_(rows, near)]).all(axis=1)
+            normal = random.standard_normal((survives.sum(), len(variogram))) @ root
             normal = normal - normal[:, [site]]
-            normal += (close[passed] - normal[:, near]) @ kriging
-            rows, storms = rows[passed], heights[passed] + normal - apart / 2
+            normal += (close[survives] - normal[:, near]) @ kriging
+            rows, storms = rows[survives], log_sizes[survives] + normal - apart / 2
             new = (storms[:, :site] < logs[rows, :site]).all(axis=1)
             logs[rows[new]] = np.maximum(logs[rows[new]], storms[new])
     return np.exp(logs)
@@ -135,9 +135,9 @@ def fit_brown_resnick(
 
     def objective(free: np.ndarray) -> tuple[float, np.ndarray]:
         on_step()
-        heights, slopes = _log_density(first, second, deviations(free)[pair])
+        log_densities, slopes = _log_density(first, second, deviations(free)[pair])
         gradient = np.bincount(pair, slopes, len(pairs)) @ approx_fprime(free, deviations, 1e-7)
-        return -heights.mean(), -gradient / len(pair)
+        return -log_densities.mean(), -gradient / len(pair)
 
     stretch = (-1.5, 1.5) if anisotropic else (0.0, 0.0)
     bounds = [(-12, 8), (0.1, 2), stretch, stretch]
@@ -160,7 +160,7 @@ def _process(free: np.ndarray, unit: float) -> BrownResnick:
 
 
 def _log_density(x: np.ndarray, y: np.ndarray, a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of a Husler-Reiss pair with logs x and y, up to a constant, and its slope in a."""
+    """The Husler-Reiss log density at logs x and y, up to a constant, and its slope in a."""
     from scipy.special import log_ndtr
 
     w = a / 2 + (y - x) / a
@@ -174,5 +174,5 @@ def _log_density(x: np.ndarray, y: np.ndarray, a: np.ndarray) -> tuple[np.ndarra
         + np.exp(log_pdf_v + log_cdf_w - joint) * w
         - np.exp(together - joint) * (w * v + 1)
     )
-    height = joint - np.exp(log_cdf_w - x) - np.exp(log_cdf_v - y)
-    return height, change / a - np.exp(log_pdf_w - x)
+    log_density = joint - np.exp(log_cdf_w - x) - np.exp(log_cdf_v - y)
+    return log_density, change / a - np.exp(log_pdf_w - x)

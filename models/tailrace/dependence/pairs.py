@@ -1,7 +1,7 @@
 """Chi, chi-bar and eta of pairs of series, with block-bootstrap bands and a verdict.
 
-All three come from counts of rows beyond a ladder of levels, each half as often passed as the one
-before. Counts are kept by block of rows, so a resample is one matrix product.
+All three come from counts of rows beyond a series of levels, each exceeded half as often as the
+one before. Counts are kept by block of rows, so a resample is one matrix product.
 """
 
 import math
@@ -13,12 +13,13 @@ from tailrace.dependence.ranks import FEWEST_EXTREMES, beyond, net_chi
 
 _RESAMPLES = 300
 _PAIRS_AT_ONCE = 128
-_RUNGS_BELOW, _RUNGS_ABOVE = 2, 4
+_LEVELS_BELOW, _LEVELS_ABOVE = 2, 4
 _COMMONEST = 0.5
-# The verdict. `lasting` is 1 where chi stays level further out, and 1/2 where it falls as the rate.
+# The verdict rests on eta net of coincidences: 1 if chi stays constant further out, and 1/2 if it
+# falls with the rate. These bound its estimate and an end of its band.
 _FEWEST_JOINT_BLOCKS = 8
-_LASTS, _SURELY_LASTS = 0.92, 0.8
-_FADES, _SURELY_FADES = 0.88, 0.95
+_DEPENDENT_ETA, _DEPENDENT_LOWER = 0.92, 0.8
+_INDEPENDENT_ETA, _INDEPENDENT_UPPER = 0.88, 0.95
 # With this much of the band, 3 to 8% of strongly correlated normal pairs pass as dependent.
 _BAND_AGAINST_NORMAL = 0.7
 _NEGLIGIBLE_CHI = 0.1
@@ -28,15 +29,15 @@ PairStatistics = dict[str, np.ndarray]
 
 
 class TailCounts:
-    """The upper tails of some series. Statistics of pairs are pairs by rungs, or one per pair."""
+    """Exceedances of some series. A statistic has a value for each pair, or pair and level."""
 
     def __init__(self, series: np.ndarray, rate: float, confidence: float, seed: int) -> None:
         rows = series.shape[1]
-        rates = rate * 2.0 ** np.arange(_RUNGS_BELOW, -_RUNGS_ABOVE - 1, -1)
+        rates = rate * 2.0 ** np.arange(_LEVELS_BELOW, -_LEVELS_ABOVE - 1, -1)
         self.rates = rates[(rates <= _COMMONEST) & ((rates * rows >= 2) | (rates >= rate / 2))]
         self.main = int(np.sum(self.rates > rate))
-        """The rung of `rate`."""
-        # 0 is a gap, 1 an ordinary value, and each rung passed adds 1.
+        """The index of the level at `rate`."""
+        # 0 is a gap, 1 an ordinary value, and each level exceeded adds 1.
         self._depths = (~np.isnan(series)).astype(np.uint8)
         for each in self.rates:
             self._depths += beyond(series, each)
@@ -58,7 +59,7 @@ class TailCounts:
 
     def _measure(self, pairs: np.ndarray) -> PairStatistics:
         blocks = self._counts(pairs)
-        # Axes: pair, rung, resample. The first resample is the data themselves.
+        # Axes: pair, level, resample. The first resample is the data themselves.
         rows, own, joint = (part @ self._weights.T for part in blocks)
         enough = own[..., :1] >= FEWEST_EXTREMES
         chi, rate = np.where(enough, joint / own, np.nan), own / rows
@@ -68,8 +69,8 @@ class TailCounts:
         found = {
             **self._banded("chi", chi),
             **self._banded("chi_bar", chi_bar),
-            **self._banded("eta", _index(joint[:, base:], own[:, base:]).clip(max=1)),
-            **self._banded("lasting", _index((net * own)[:, base:], own[:, base:])),
+            **self._banded("eta", _hill_eta(joint[:, base:], own[:, base:]).clip(max=1)),
+            **self._banded("net_eta", _hill_eta((net * own)[:, base:], own[:, base:])),
             **self._banded("net", net[:, self.main]),
             "joint": joint[:, self.main, 0].astype(int),
         }
@@ -83,26 +84,28 @@ class TailCounts:
     def _verdicts(
         self, found: PairStatistics, spread_out: np.ndarray, unseen: np.ndarray
     ) -> np.ndarray:
-        lasting, linked = found["lasting"], spread_out & (found["net_lower"] > 0)
+        net_eta, linked = found["net_eta"], spread_out & (found["net_lower"] > 0)
         negligible = np.maximum(found["net_upper"], unseen) < _NEGLIGIBLE_CHI
-        lasts = linked & (lasting >= _LASTS) & (found["lasting_lower"] > _SURELY_LASTS)
-        doubt = _BAND_AGAINST_NORMAL * (lasting - found["lasting_lower"])
-        lasts &= ~(lasting - doubt <= self._lasting_if_normal(found["net"]))
-        fades = linked & (lasting <= _FADES) & (found["lasting_upper"] < _SURELY_FADES)
+        lasts = linked & (net_eta >= _DEPENDENT_ETA) & (found["net_eta_lower"] > _DEPENDENT_LOWER)
+        doubt = _BAND_AGAINST_NORMAL * (net_eta - found["net_eta_lower"])
+        lasts &= ~(net_eta - doubt <= self._net_eta_if_normal(found["net"]))
+        fades = (
+            linked & (net_eta <= _INDEPENDENT_ETA) & (found["net_eta_upper"] < _INDEPENDENT_UPPER)
+        )
         return np.select(
             [lasts, fades | negligible], ["dependent", "independent"], "too little data"
         )
 
-    def _lasting_if_normal(self, net: np.ndarray) -> np.ndarray:
-        """What a normal pair with this net chi would show: its extremes part, but slowly."""
+    def _net_eta_if_normal(self, net: np.ndarray) -> np.ndarray:
+        """What a normal pair with this net chi would show: it is asymptotically independent."""
         rates, base = self.rates[None, :, None], max(self.main - 1, 0)
         slopes = np.sqrt((1 - _NORMAL_CORRELATIONS) / (1 + _NORMAL_CORRELATIONS))
         nets = net_chi(1 - 2 * owens_t(ndtri(rates), slopes) / rates, rates)
-        lasting = _index((nets * rates)[:, base:], rates[:, base:])
-        return np.interp(net, nets[0, self.main], lasting[0])
+        net_eta = _hill_eta((nets * rates)[:, base:], rates[:, base:])
+        return np.interp(net, nets[0, self.main], net_eta[0])
 
     def _counts(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """By pair, rung and block: rows with both seen, the mean number beyond, and both beyond."""
+        """By pair, level and block: rows with both seen, the mean count beyond, and both beyond."""
         sides, size = self._sides, self._blocks * self._sides**2
         cells = [
             np.bincount(self._cells + (self._depths[a] * sides + self._depths[b]), minlength=size)
@@ -110,9 +113,9 @@ class TailCounts:
         ]
         table = np.reshape(cells, (len(pairs), self._blocks, sides**2)).astype(np.float64).mT
         first, second = np.divmod(np.arange(sides**2), sides)
-        seen, rungs = (first > 0) & (second > 0), np.arange(2, sides)[:, None]
-        own = seen * ((first >= rungs) / 2 + (second >= rungs) / 2)
-        return seen[None] @ table, own @ table, (np.minimum(first, second) >= rungs) @ table
+        seen, levels = (first > 0) & (second > 0), np.arange(2, sides)[:, None]
+        own = seen * ((first >= levels) / 2 + (second >= levels) / 2)
+        return seen[None] @ table, own @ table, (np.minimum(first, second) >= levels) @ table
 
     def _banded(self, name: str, values: np.ndarray) -> PairStatistics:
         ordered, known = np.sort(values[..., 1:]), np.sum(~np.isnan(values[..., 1:]), -1)[..., None]
@@ -128,7 +131,7 @@ class TailCounts:
         }
 
 
-def _index(joint: np.ndarray, own: np.ndarray) -> np.ndarray:
+def _hill_eta(joint: np.ndarray, own: np.ndarray) -> np.ndarray:
     """Hill's estimator of eta for grouped values: how joint counts fall beside single ones."""
     joint = np.where(own > 0, joint, 0)
     single, both = (

@@ -64,5 +64,5 @@ def _together(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def alternating_blocks(rows: int, folds: int) -> np.ndarray:
-    """Each row's fold. Rows go in blocks, since neighbours in time give each other away."""
+    """Each row's fold. Rows go in blocks, since neighbours in time are dependent."""
     return np.arange(rows) * min(10 * folds, rows) // rows % folds

@@ -1,1 +1,1 @@
-"""Judging models: calibration checks, tail dependence, and simulators with a known truth."""
+"""Validating models: calibration checks, scores of fields, and simulators with a known truth."""

@@ -1,4 +1,4 @@
-"""Do held-out rows behave as a model said they would?"""
+"""Calibration checks: whether events among held-out rows are as frequent as predicted."""
 
 import numpy as np
 from scipy.special import gammainc, gammaincc, logit
@@ -43,7 +43,7 @@ def count_check(
 
 
 def count_band(rows: int, rates: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
-    """The least and the most events that 95% of samples of so many independent rows show."""
+    """The central 95% binomial interval of the number of events among independent rows."""
     from scipy.stats import binom
 
     return binom.interval(0.95, rows, rates)
@@ -66,6 +66,6 @@ def to_logits(rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 
 def chi(rows: np.ndarray, probability: float) -> np.ndarray:
-    """Columns by columns: the chance that one passes its `probability` quantile if another does."""
+    """For each pair of columns, the chance that one exceeds this quantile if the other does."""
     beyond = (rows > np.quantile(rows, probability, axis=0)).astype(np.float32)
     return (beyond.T @ beyond).astype(np.float64) / (len(rows) * (1 - probability))

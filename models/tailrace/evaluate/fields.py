@@ -47,7 +47,7 @@ def weighted_coverage(rows: np.ndarray, threshold: float) -> float:
 
 
 def tail_rates(rows: int, from_rate: float, count: int = 24) -> np.ndarray:
-    """Shares of rows from `from_rate` down to where so many rows still show a level."""
+    """Exceedance rates, from `from_rate` down to the rarest that so many rows can estimate."""
     return np.geomspace(from_rate, min(3 / rows, from_rate / 2), count)
 
 

@@ -1,4 +1,4 @@
-"""A model's record on rows that it was not fitted to, as the manifest and `evaluate` give it."""
+"""A model's validation on held-out rows, as the manifest and `evaluate` give it."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
@@ -25,12 +25,12 @@ class Check(Frozen):
 
 
 class Validation(Frozen):
-    """The model's record on rows that it was not fitted to."""
+    """How the model did on rows that it was not fitted to."""
 
     passed: bool
     """Whether every check passed. `promote="if_valid"` follows this."""
     rows: int
-    """How many rows it rests on."""
+    """How many rows were used."""
     checks: list[Check] = Field(default_factory=list)
     figures: dict[str, float] = Field(default_factory=dict)
     tables: dict[str, ColumnLists] = Field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Model cards. Each task's module gives `tables`, `facts` and `panels` for a validation."""
+"""Model cards. Each family's `card` module gives its `tables`, `facts` and `panels`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,7 @@ def validation_of(manifest: Manifest, evaluation: Mapping[str, Any] | None) -> V
 
 
 def summarise(manifest: Manifest, evaluation: Mapping[str, Any] | None = None) -> Summary:
-    """A card's words and tables: of `model.evaluate`'s answer, or else of the held-out rows."""
+    """A card's text and tables, from `model.evaluate`'s answer or else the held-out rows."""
     validation, task = validation_of(manifest, evaluation), manifest.family.card()
     failed = sum(not check.passed for check in validation.checks)
     verdict = f"failed {failed} of its {len(validation.checks)}" if failed else "passed its"
@@ -25,14 +25,15 @@ def summarise(manifest: Manifest, evaluation: Mapping[str, Any] | None = None) -
             for c in validation.checks
         ],
     )
-    cells = manifest.grid is not None and len(manifest.grid.dims) == 2
     facts = [
         ("Method", manifest.method),
         ("Trained on", f"{manifest.training_rows:,} rows, seed {manifest.settings['seed']}"),
-        *[("Columns", some_names(manifest.column_names))] * (not cells),
-        *task.facts(manifest, validation),
-        *[("Privacy", "The graph holds training rows.")] * manifest.holds_training_rows,
     ]
+    if manifest.grid is None or len(manifest.grid.dims) != 2:
+        facts.append(("Columns", some_names(manifest.column_names)))
+    facts += task.facts(manifest, validation)
+    if manifest.holds_training_rows:
+        facts.append(("Privacy", "The graph holds training rows."))
     notes = [note.message for note in manifest.warnings]
     if evaluation is not None:
         notes = [note["message"] for note in evaluation["warnings"]]

@@ -47,12 +47,12 @@ def summarise(answer: DependenceAnswer) -> Summary:
     if components:
         share = percent(sum(components["explained"][: components["rank"]]))
         facts.append(("Components", f"{components['rank']} explain {share} of held-out extremes"))
+    unknown = main["too little data"]
+    doubt = f"; for {unknown:,} the data cannot tell" if unknown else ""
     return Summary(
         answer=f"{main['dependent']:,} of {_count(total, 'pair')} "
         f"{'stays' if main['dependent'] == 1 else 'stay'} extreme together",
-        aside=f"further out in the {tails[0]} tail"
-        + f"; for {main['too little data']:,} the data cannot tell" * bool(main["too little data"])
-        + ".",
+        aside=f"further out in the {tails[0]} tail{doubt}.",
         meaning="Chi is the chance that one column is extreme if the other is. A pair is dependent "
         "if that chance holds at rarer levels, and independent if it fades or is negligible.",
         tables=tables,
@@ -92,7 +92,8 @@ def _pair_table(tail: str, pairs: list[Pair]) -> Table:
 
 
 def _titled(title: str, shown: list, every: list) -> str:
-    return title + f": the strongest {len(shown)} of {len(every):,}" * (len(shown) < len(every))
+    is_cut = len(shown) < len(every)
+    return f"{title}: the strongest {len(shown)} of {len(every):,}" if is_cut else title
 
 
 def _tally(counts: Counter) -> str:
@@ -103,7 +104,7 @@ def _tally(counts: Counter) -> str:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def _names(a: str, b: str) -> str:

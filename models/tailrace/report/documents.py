@@ -87,7 +87,7 @@ def model_card(manifest: Manifest, evaluation: Mapping[str, object] | None = Non
     manifest : Manifest
         `model.manifest`.
     evaluation : dict, optional
-        What `model.evaluate` returned. By default the card shows the held-out training rows.
+        What `model.evaluate` returned. By default the card shows the validation at training.
 
     Returns
     -------

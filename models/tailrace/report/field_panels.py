@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import plotly.graph_objects as go
 
 from tailrace.bundle.fields.grid import at_cells, plane_coordinates, to_xarray
 from tailrace.bundle.fields.schema import Grid
+from tailrace.report.maps import cell_map, point_map
+from tailrace.report.style import ACCENT, INK, MARK, MUTED, new_figure
 from tailrace.report.wording import Panel, printable
-
-if TYPE_CHECKING:
-    import plotly.graph_objects as go
 
 _TICKS = [first * 10**power for power in range(7) for first in (1, 3)]
 
@@ -33,9 +33,7 @@ def map_panels(grid: Grid, maps: Sequence[tuple[str, Any, str]]) -> list[Panel]:
     ]
 
 
-def _map(grid: Grid, cells: np.ndarray, title: str, limits: tuple[float, float]) -> "go.Figure":
-    from tailrace.report.maps import cell_map, point_map
-
+def _map(grid: Grid, cells: np.ndarray, title: str, limits: tuple[float, float]) -> go.Figure:
     if len(grid.dims) == 2:
         return cell_map(to_xarray(grid, cells[None])[0], title, limits=limits)
     x, y = ((axis.name, at_cells(grid, axis)) for axis in plane_coordinates(grid))
@@ -44,10 +42,8 @@ def _map(grid: Grid, cells: np.ndarray, title: str, limits: tuple[float, float])
 
 def curves_figure(
     title: str, x: tuple[str, Any], y_title: str, curves: Mapping[str, Any], *, rarity: bool = True
-) -> "go.Figure":
+) -> go.Figure:
     """Named curves over one axis, which with `rarity` holds rates. Real values are points."""
-    from tailrace.report.style import ACCENT, INK, MARK, MUTED, new_figure
-
     looks: dict[str, dict[str, Any]] = {
         "real": {"mode": "markers", "marker": {"color": INK, "size": 6}},
         "reference": {"line": {"color": MARK, "width": 2}},

@@ -6,7 +6,16 @@ import numpy as np
 import plotly.graph_objects as go
 
 from tailrace.errors import InputError
-from tailrace.report.style import ACCENT, INK, MARK, MUTED, add_band, as_text, new_figure
+from tailrace.report.style import (
+    ACCENT,
+    HOVER,
+    MARK,
+    add_band,
+    add_line,
+    add_points,
+    as_text,
+    new_figure,
+)
 from tailrace.report.wording import brief, main_row
 from tailrace.tails.fit import diagnostics
 from tailrace.tails.fit.queries import (
@@ -19,7 +28,6 @@ from tailrace.tails.settings import LevelArguments, LevelQuery
 from tailrace.typing import with_settings
 
 _MOST_POINTS = 3000
-_HOVER = "%{x:,.4~r}, %{y:,.4~r}<extra></extra>"
 
 
 @with_settings(LevelQuery)
@@ -74,7 +82,7 @@ def return_levels(
         hovertemplate="Period %{x:,.3~r}: <b>%{y:,.4~r}</b> (%{text})<extra></extra>",
     )
     if observed is not None:
-        _add_points(figure, observed.x, observed.y, "Observed")
+        add_points(figure, observed.x, observed.y)
     ends = np.log10([shortest, curve.period[-1]])
     steps = (1, 2, 5) if ends[1] - ends[0] < 4.5 else (1,)
     ticks = [step * 10.0**power for power in range(-9, 17) for step in steps]
@@ -111,8 +119,7 @@ def extremes(fit: Fit) -> go.Figure:
     largest = np.sort(np.argsort(fit.extremes)[-_MOST_POINTS:])
     title = "The extremes" if largest.size == values.size else f"The {largest.size:,} most extreme"
     figure = new_figure(title, "Year" if timed else "Order in the record", _label(fit))
-    _add_points(figure, when[largest], values[largest], "Observed")
-    figure.update_traces(hovertemplate="%{x:.6~g}: %{y:,.4~r}<extra></extra>")
+    add_points(figure, when[largest], values[largest], "%{x:.6~g}: %{y:,.4~r}")
     if fit.threshold is not None:
         figure.add_hline(y=fit.threshold, line={"color": MARK, "width": 1.5, "dash": "dot"})
     return figure.update_xaxes(separatethousands=not timed)
@@ -143,8 +150,8 @@ def qq(fit: Fit) -> go.Figure:
         figure = new_figure("Quantiles of the residuals", "Standard exponential", "Residual")
     known = points.x[np.isfinite(points.x)]
     ends = [known.min(), known.max()]
-    figure.add_scatter(x=ends, y=ends, mode="lines", line={"color": ACCENT}, hoverinfo="skip")
-    _add_points(figure, points.x, points.y, "Observed")
+    add_line(figure, ends, ends)
+    add_points(figure, points.x, points.y)
     return figure
 
 
@@ -180,9 +187,9 @@ def density(fit: Fit) -> go.Figure:
         y=heights,
         width=np.diff(edges),
         marker={"color": "#cfd8df", "line": {"color": "white", "width": 1}},
-        hovertemplate=_HOVER,
+        hovertemplate=HOVER + "<extra></extra>",
     )
-    _add_line(figure, curve.x, curve.y)
+    add_line(figure, curve.x, curve.y, HOVER)
     return figure
 
 
@@ -247,18 +254,7 @@ def _against_threshold(fit: Fit, band: diagnostics.Band, title: str, y_title: st
         raise InputError("there are too few distinct extremes to compare thresholds")
     figure = new_figure(title, "Threshold", y_title)
     add_band(figure, band.x, band.lower, band.upper, name="Interval")
-    _add_line(figure, band.x, band.estimate)
+    add_line(figure, band.x, band.estimate, HOVER)
     if fit.threshold is not None:
         figure.add_vline(x=fit.threshold, line={"color": MARK, "width": 1.5, "dash": "dot"})
     return figure
-
-
-def _add_line(figure: go.Figure, x: np.ndarray, y: np.ndarray) -> None:
-    line = {"color": ACCENT, "width": 2}
-    figure.add_scatter(x=x, y=y, mode="lines", line=line, hovertemplate=_HOVER)
-
-
-def _add_points(figure: go.Figure, x: np.ndarray, y: np.ndarray, name: str) -> None:
-    few = len(x) < 300
-    marker = {"color": INK if few else MUTED, "size": 6 if few else 4.5, "opacity": 0.75}
-    figure.add_scatter(x=x, y=y, mode="markers", name=name, marker=marker, hovertemplate=_HOVER)

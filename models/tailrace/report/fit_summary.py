@@ -54,13 +54,12 @@ def summarise(fit: Fit, query: LevelQuery, answer: LevelsAnswer | None = None) -
         f"The {level_name(row['period'], unit, fit.given.tail)}{subject} is {number(row['level'])}",
         f"({confidence} interval {_interval(row, number)}).",
     )
-    one, passes = unit.removesuffix("s"), "above" if fit.given.tail == "upper" else "below"
-    meaning = (
-        f"Any one {one} has a {percent(row['annual_probability'])} chance of a value {passes} that"
-    )
+    one, side = unit.removesuffix("s"), "above" if fit.given.tail == "upper" else "below"
+    chance, event = row["annual_probability"], f"a value {side} that"
     if runs_dry(fit) and row["level"] == 0:
         chance = float(fit.design_life_probability(0.0, 1, query.covariate_values))
-        meaning = f"Any one {one} has a {percent(chance)} chance of reaching 0"
+        event = "reaching 0"
+    meaning = f"Any one {one} has a {percent(chance)} chance of {event}"
     if point := answer["fit"].get("covariate_values"):
         meaning += " when " + " and ".join(f"{printable(k)} is {v:.5g}" for k, v in point.items())
     tables = _tables(answer, query, number, confidence)

@@ -47,10 +47,8 @@ def grid_answer(grid: GridFit, results: "xr.Dataset", query: LevelQuery) -> dict
     for period, values in zip(levels["period"].to_numpy(), levels.to_numpy(), strict=True):
         known = values[np.isfinite(values)]
         spread = np.quantile(known, [0, 0.5, 1]).tolist() if known.size else [None] * 3
-        names = ("minimum", "median", "maximum")
-        rows.append(
-            {"period": float(period), "cells": known.size, **dict(zip(names, spread, strict=True))}
-        )
+        named = dict(zip(("minimum", "median", "maximum"), spread, strict=True))
+        rows.append({"period": float(period), "cells": known.size, **named})
     notices = _typical_notices(grid, results, with_defaults(grid, query))
     return {
         "cells": dict(zip(STATUS_MEANINGS, counts, strict=True)),
@@ -63,7 +61,7 @@ def grid_answer(grid: GridFit, results: "xr.Dataset", query: LevelQuery) -> dict
 
 
 def _typical_notices(grid: GridFit, results: "xr.Dataset", query: LevelQuery) -> list[Notice]:
-    """What a fit of the fullest cell warns of, and why a cell with data has no fit."""
+    """The warnings of the cell with the most extremes, and why one cell has no fit."""
     status, count = variable(results, "status"), variable(results, "count")
     unfitted = status.isin([STATUS_MEANINGS.index(name) for name in ("failed", "too_few")])
     notices = []
@@ -89,13 +87,14 @@ def summarise_grid(grid: GridFit, answer: dict[str, Any]) -> Summary:
     name = level_name(row["period"], unit, grid.given.tail)
     subject = "" if grid.field.name is None else f" of {printable(grid.field.name)}"
     units = printable(grid.field.attrs.get("units", "")).strip()
-    # One wild cell must not cost the others their decimals.
+    suffix = f" {units}" if units else ""
+    # One outlying cell must not cost the others their decimals.
     spans = [r["median"] - r["minimum"] or abs(r["median"]) for r in rows if r["cells"]]
     number = formatter(min(spans, default=1) / 3)
     if row["cells"]:
         headline = (
             f"The {name}{subject} runs from {number(row['minimum'])} to "
-            f"{number(row['maximum'])}{f' {units}' * bool(units)},",
+            f"{number(row['maximum'])}{suffix},",
             f"with a median of {number(row['median'])}.",
         )
     else:

@@ -80,12 +80,7 @@ def point_map(
     """Values as the colours of points, such as stations. Each axis is a name and its values."""
     figure, (low, high) = new_figure(title, as_text(x[0]), as_text(y[0])), limits or (None, None)
     x_values, y_values = ([as_text(v) if isinstance(v, str) else v for v in a[1]] for a in (x, y))
-    colours = {
-        "color": np.array(values, dtype=float),
-        "colorscale": RISING,
-        "cmin": low,
-        "cmax": high,
-    }
+    colours = {"color": np.array(values, float), "colorscale": RISING, "cmin": low, "cmax": high}
     figure.add_scatter(
         x=x_values,
         y=y_values,

@@ -16,6 +16,7 @@ MARK = "#c2571a"
 FONT = "system-ui, -apple-system, 'Segoe UI', Roboto, 'Helvetica Neue', Arial, sans-serif"
 RISING = [[0, "#f4f9f0"], [0.3, "#9fd4c0"], [0.65, "#3a97b5"], [1, "#132c5c"]]
 DIVERGING = [[0, ACCENT], [0.5, "#f4f1ec"], [1, MARK]]
+HOVER = "%{x:,.4~r}, %{y:,.4~r}"
 
 _ACCENT_WASH = "rgba(11, 106, 143, 0.13)"
 _LONGEST_LABEL = 48
@@ -39,6 +40,19 @@ def add_band(figure: go.Figure, x: Any, lower: Any, upper: Any, **look: Any) -> 
         hoverinfo="skip",
         **{"fillcolor": _ACCENT_WASH} | look,
     )
+
+
+def add_line(figure: go.Figure, x: Any, y: Any, hover: str | None = None) -> None:
+    """A fitted curve, or without `hover` text a reference line."""
+    text = {"hovertemplate": hover + "<extra></extra>"} if hover else {"hoverinfo": "skip"}
+    figure.add_scatter(x=x, y=y, mode="lines", line={"color": ACCENT}, **text)
+
+
+def add_points(figure: go.Figure, x: Any, y: Any, hover: str = HOVER) -> None:
+    """Observed values, smaller and paler if they are many."""
+    marker = {"color": INK, "size": 6} if len(x) < 300 else {"color": MUTED, "size": 4.5}
+    look = {"name": "Observed", "marker": marker | {"opacity": 0.75}}
+    figure.add_scatter(x=x, y=y, mode="markers", hovertemplate=hover + "<extra></extra>", **look)
 
 
 def new_figure(title: str, x_title: str, y_title: str) -> go.Figure:

@@ -1,4 +1,4 @@
-"""What summaries are made of, the same on the command line and in a report. All plain text."""
+"""Plain-text summaries and number formats, shared by the command line and reports."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -31,13 +31,13 @@ class Table(NamedTuple):
 class Panel(NamedTuple):
     draw: Callable[[], "go.Figure"]
     caption: str
-    """How to read it."""
+    """How to read the figure."""
 
 
 class Summary(NamedTuple):
     answer: str
     aside: str
-    """With `answer`, one sentence: the number, and then how sure or how spread it is."""
+    """With `answer`, one sentence: the number, and then its interval or spread."""
     meaning: str
     tables: list[Table]
     facts: list[tuple[str, str]]
@@ -70,7 +70,8 @@ def cell_text(value: Any, digits: int = 3) -> str:
 
 def some_names(names: Sequence[str]) -> str:
     more = len(names) - _NAMES_LISTED
-    return printable(", ".join(names[:_NAMES_LISTED])) + f" and {more:,} more" * (more > 0)
+    first = printable(", ".join(names[:_NAMES_LISTED]))
+    return f"{first} and {more:,} more" if more > 0 else first
 
 
 def percent(chance: float) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from typing import Any, Literal, Protocol, TypedDict, Unpack, overload
+from typing import Any, Literal, Protocol, Unpack, overload
 
 from tailrace.data.inputs import is_table, single_series, timed_table
 from tailrace.errors import InputError
@@ -34,17 +34,13 @@ class _DataFrame(Protocol):
     def columns(self) -> object: ...
 
 
-class _Common(TypedDict, total=False):
+class _FamilyCall(FamilyArguments, total=False):
     times: TimesLike | None
     interval: Interval
 
 
-class _FitCall(FitArguments, _Common):
-    pass
-
-
-class _FamilyCall(FamilyArguments, _Common):
-    pass
+class _FitCall(_FamilyCall, FitArguments):
+    """The keywords that every overload of `fit` takes."""
 
 
 _Wide = _DataFrame | Mapping[str, object] | Mapping[Hashable, object]

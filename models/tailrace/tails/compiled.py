@@ -7,6 +7,7 @@ import numba
 
 # `error_model="numpy"` makes a division by zero give infinity, which the optimiser steps back from.
 _FLAGS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER_FLAGS = _FLAGS | {"no_cpython_wrapper": True}
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -19,11 +20,9 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def inner(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that only kernels call. It is cached as part of them."""
-    flags: dict[str, Any] = {"no_cpython_wrapper": True, **_FLAGS}
-    return numba.njit(**flags)(function)
+    return numba.njit(**_INNER_FLAGS)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
-    """An `inner` function that is compiled into its caller, where a call costs as much as it."""
-    flags: dict[str, Any] = {"no_cpython_wrapper": True, "forceinline": True, **_FLAGS}
-    return numba.njit(**flags)(function)
+    """An `inner` function that is inlined, because it is too small to be worth a call."""
+    return numba.njit(**_INNER_FLAGS, forceinline=True)(function)

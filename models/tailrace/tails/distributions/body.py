@@ -1,4 +1,4 @@
-"""The body of a distribution, for questions that fall short of an automatic threshold."""
+"""The body of a distribution, for levels below an automatic threshold."""
 
 from dataclasses import dataclass
 from typing import Self

@@ -27,8 +27,7 @@ def slopes_of(settings: FitSettings) -> list[tuple[str, str]]:
     )
     if not any(lists):
         return []
-    return [(parameter, name) for parameter, names in zip(OWNERS, lists, strict=True)
-            for name in names]  # fmt: skip
+    return [(owner, name) for owner, names in zip(OWNERS, lists, strict=True) for name in names]
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Covariates:
     """Where levels are given by default: the last time, and the mean of anything else."""
 
     def point(self, given: Mapping[str, float] | None) -> dict[str, float]:
-        """The given values, completed with the usual ones."""
+        """The given values, completed with the defaults."""
         point = dict(zip(self.names, self.usual.tolist(), strict=True))
         return point | {find_name(k, point, "covariate"): v for k, v in (given or {}).items()}
 

@@ -1,6 +1,6 @@
-"""A fitted distribution of extremes, turned so that large is extreme.
+"""A fitted distribution of extremes. Lower tails are negated, so that large is always extreme.
 
-Every model speaks one language, the log rate: a level is exceeded by exp(log_rate) events per unit
+Every distribution states rarity as a log rate: a level is exceeded by exp(log_rate) events per unit
 of time on average, so a unit's maximum stays below it with probability exp(-exp(log_rate)).
 """
 
@@ -42,6 +42,7 @@ def from_variates(family: int, variates: np.ndarray) -> np.ndarray:
 
 
 def bound_work(rows: int, repeats: int, task: str) -> None:
+    """Refuse a computation that would take more than about ten seconds."""
     if rows * repeats > _MOST_WORK:
         raise InputError(f"this fit is too large for {task}: ask for less, or fit fewer extremes")
 
@@ -55,11 +56,11 @@ class FittedDistribution(ABC):
     """The log of how many of the model's own units of time make one of the record's."""
 
     def interval_methods(self, shortfall: bool) -> list[str]:
-        """The intervals that this model has, its default first."""
+        """The interval methods that this model supports, its default first."""
         return ["bootstrap"]
 
-    def straightened(self, levels: np.ndarray, back: bool = False) -> np.ndarray:
-        """Levels on the scale on which their errors are most nearly even, or back from it."""
+    def transformed(self, levels: np.ndarray, back: bool = False) -> np.ndarray:
+        """Levels on the scale on which their errors are most nearly symmetric, or back from it."""
         return levels
 
     @abstractmethod
@@ -106,7 +107,9 @@ class LikelihoodModel(FittedDistribution):
         # A profile solves the level for the scale or the location, so one of them must be free.
         by_location = self.likelihood.family != GPD and free[LOCATION]
         solvable = (free[SCALE] or by_location) and (self.likelihood.family == GPD or not shortfall)
-        methods = ["corrected", "profile"] * bool(solvable) + ["bootstrap", "delta"]
+        methods = (
+            ["corrected", "profile", "bootstrap", "delta"] if solvable else ["bootstrap", "delta"]
+        )
         return ["posterior", *methods] if self.estimator == "bayes" else [*methods, "posterior"]
 
     @property
@@ -158,26 +161,26 @@ class LikelihoodModel(FittedDistribution):
         theta[:3] = self.effective_theta(covariates)
         return replace(self, theta=theta, likelihood=self.likelihood._replace(rows=rows))
 
-    def height(self, theta: np.ndarray, penalised: bool = False) -> tuple[float, np.ndarray]:
+    def evaluate(self, theta: np.ndarray, penalised: bool = False) -> tuple[float, np.ndarray]:
         """The standardised log-likelihood and its Hessian."""
         gradient, hessian = np.empty(theta.size), np.empty((theta.size, theta.size))
         return evaluate(self.likelihood, theta, penalised, gradient, hessian), hessian
 
-    def log_likelihood(self, height: float | None = None) -> float:
+    def log_likelihood(self, loglik: float | None = None) -> float:
         """The log-likelihood in the data's units; for the GPD, that of the excesses alone."""
-        height = self.height(self.theta)[0] if height is None else height
+        loglik = self.evaluate(self.theta)[0] if loglik is None else loglik
         rows = self.likelihood.rows
         if self.likelihood.family == GPD:
             first = self.effective_theta(rows[:, 3:])[:, LOCATION]
             counts = rows[:, COUNT] @ first - rows[:, EXPOSURE] @ np.exp(first)
-            height -= self.likelihood.rate_weight * counts
-        return float(height - rows[:, COUNT].sum() * math.log(self.spread))
+            loglik -= self.likelihood.rate_weight * counts
+        return float(loglik - rows[:, COUNT].sum() * math.log(self.spread))
 
     def covariance(self, penalised: bool = False) -> np.ndarray | None:
         """The inverse of the observed information, or None away from a regular maximum."""
-        height, hessian = self.height(self.theta, penalised or self.estimator == "penalised")
+        loglik, hessian = self.evaluate(self.theta, penalised or self.estimator == "penalised")
         free = np.ix_(self.likelihood.free, self.likelihood.free)
-        if height == -math.inf or not (np.linalg.eigvalsh(hessian[free]) < 0).all():
+        if loglik == -math.inf or not (np.linalg.eigvalsh(hessian[free]) < 0).all():
             return None
         covariance = np.zeros_like(hessian)
         covariance[free] = np.linalg.inv(-hessian[free])

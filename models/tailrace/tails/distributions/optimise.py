@@ -37,7 +37,7 @@ OWNERS = np.arange(3)
 ALL_FREE = np.ones(3, dtype=np.bool_)
 
 
-class Goal(NamedTuple):
+class Constraint(NamedTuple):
     """The constraint of a profile: the pivot, an entry of theta, is solved to give this level."""
 
     pivot: int
@@ -77,24 +77,24 @@ def _objective(
     likelihood: Likelihood,
     theta: np.ndarray,
     penalised: bool,
-    goal: Goal,
+    held: Constraint,
     gradient: np.ndarray,
     hessian: np.ndarray,
 ) -> float:
-    """The log-likelihood. With a goal, the pivot is solved for and derivatives go through it."""
-    pivot, family = goal.pivot, likelihood.family
+    """The log-likelihood. Under a constraint the pivot is solved for, by the chain rule."""
+    pivot, family = held.pivot, likelihood.family
     if pivot != NO_PIVOT:
-        level, slope, _ = level_term(family, theta, goal.variate, goal.shortfall)
+        level, slope, _ = level_term(family, theta, held.variate, held.shortfall)
         if pivot == LOCATION:
-            theta[LOCATION] += goal.level - level
+            theta[LOCATION] += held.level - level
         else:
-            ratio = (goal.level - (0.0 if family == GPD else theta[LOCATION])) / slope[SCALE]
+            ratio = (held.level - (0.0 if family == GPD else theta[LOCATION])) / slope[SCALE]
             if not 0 < ratio < math.inf:
                 return -math.inf
             theta[SCALE] += math.log(ratio)
-    height = evaluate(likelihood, theta, penalised, gradient, hessian)
+    loglik = evaluate(likelihood, theta, penalised, gradient, hessian)
     if pivot != NO_PIVOT:
-        _, slope, curve = level_term(family, theta, goal.variate, goal.shortfall)
+        _, slope, curve = level_term(family, theta, held.variate, held.shortfall)
         multiplier = gradient[pivot] / slope[pivot]
         for entry in range(3):
             for other in range(3):
@@ -107,22 +107,26 @@ def _objective(
                     hessian[entry, other] += lean * hessian[pivot, other]
                 for other in range(theta.size):
                     hessian[other, entry] += lean * hessian[other, pivot]
-    return height
+    return loglik
 
 
 @inner
 def maximise(
-    likelihood: Likelihood, theta: np.ndarray, penalised: bool, goal: Goal, hessian: np.ndarray
+    likelihood: Likelihood,
+    theta: np.ndarray,
+    penalised: bool,
+    held: Constraint,
+    hessian: np.ndarray,
 ) -> tuple[float, bool]:
-    """Climb from `theta`, in place. Returns the height and whether it is a maximum."""
+    """Maximise from `theta`, in place. Returns the log-likelihood and whether it converged."""
     size, free = theta.size, likelihood.free
     gradient, step, start = np.empty(size), np.empty(size), np.empty(size)
     matrix, active = np.empty((size, size)), free.copy()
     least, greatest = shape_bounds(likelihood.family)
-    height, length, damping, promised, repairs = -math.inf, 1.0, 0.0, 0.0, 0
+    loglik, length, damping, promised, repairs = -math.inf, 1.0, 0.0, 0.0, 0
     for _ in range(600):
-        reached = _objective(likelihood, theta, penalised, goal, gradient, hessian)
-        if height == -math.inf and reached == -math.inf:
+        reached = _objective(likelihood, theta, penalised, held, gradient, hessian)
+        if loglik == -math.inf and reached == -math.inf:
             # The start is outside the support, which a shape nearer 0 or a larger scale widens.
             repairs += 1
             if repairs > 40:
@@ -131,22 +135,22 @@ def maximise(
                 theta[SHAPE] *= 0.7 if repairs > 2 else 0.95
             for entry in range(3, size):
                 theta[entry] *= 0.7
-            if goal.pivot == SCALE and likelihood.family != GPD and free[LOCATION]:
+            if held.pivot == SCALE and likelihood.family != GPD and free[LOCATION]:
                 theta[LOCATION] -= 0.01 * 1.5**repairs
             elif free[SCALE]:
                 theta[SCALE] += 0.02 * repairs
             elif free[LOCATION]:
                 theta[LOCATION] -= math.copysign(0.01 * 1.5**repairs, theta[SHAPE])
             continue
-        if reached >= height + 1e-4 * length * promised - 1e-13 * abs(height) or length == 0:
-            height = reached
+        if reached >= loglik + 1e-4 * length * promised - 1e-13 * abs(loglik) or length == 0:
+            loglik = reached
             if length == 0:
-                return height, promised < 1e-4
+                return loglik, promised < 1e-4
             if theta[SCALE] < _COLLAPSED_LOG_SCALE:
-                return height, False
+                return loglik, False
             for entry in range(size):
                 start[entry] = theta[entry]
-                active[entry] = free[entry] and entry != goal.pivot
+                active[entry] = free[entry] and entry != held.pivot
             if theta[SHAPE] <= least if gradient[SHAPE] < 0 else theta[SHAPE] >= greatest:
                 active[SHAPE] = False
             damping = 0.0
@@ -167,7 +171,7 @@ def maximise(
             for entry in range(size):
                 promised += step[entry] * gradient[entry]
             if not promised > 1e-11:
-                return height, damping == 0 and promised <= 1e-11
+                return loglik, damping == 0 and promised <= 1e-11
             length = min(1.0, 1 / (abs(step[SHAPE]) + 0.3 * abs(step[SCALE]) + 1e-300))
             room = (least if step[SHAPE] < 0 else greatest) - theta[SHAPE]
             if abs(step[SHAPE]) * length > abs(room):
@@ -178,7 +182,7 @@ def maximise(
             theta[entry] = start[entry] + length * step[entry]
         if free[SHAPE]:
             theta[SHAPE] = min(max(theta[SHAPE], least), greatest)
-    return height, False
+    return loglik, False
 
 
 @inner
@@ -193,14 +197,14 @@ def _at_least_shape(likelihood: Likelihood, theta: np.ndarray) -> float:
         moment += rows[row, EXPOSURE] * rows[row, VALUE]
     if likelihood.family == GPD:
         scale = top
-        height = likelihood.rate_weight * (
+        loglik = likelihood.rate_weight * (
             count * theta[LOCATION] - exposure * math.exp(theta[LOCATION])
         )
     else:
         scale = (top * exposure - moment) / count
-        theta[LOCATION], height = top - scale, -count
+        theta[LOCATION], loglik = top - scale, -count
     theta[SCALE], theta[SHAPE] = math.log(scale), LEAST_SHAPE
-    return height - count * theta[SCALE]
+    return loglik - count * theta[SCALE]
 
 
 @kernel
@@ -208,29 +212,29 @@ def estimate(likelihood: Likelihood, theta: np.ndarray, mode: int) -> tuple[floa
     """Fit from the start in `theta`, in place. Returns the log-likelihood and a status."""
     size, free, family = theta.size, likelihood.free, likelihood.family
     hessian, start = np.empty((size, size)), theta.copy()
-    goal = Goal(NO_PIVOT, 0.0, False, 0.0)
+    held = Constraint(NO_PIVOT, 0.0, False, 0.0)
     least, greatest = shape_bounds(family)
     if mode != PENALISED or not free[SHAPE]:
-        height, converged = maximise(likelihood, theta, np.bool_(False), goal, hessian)
+        loglik, converged = maximise(likelihood, theta, np.bool_(False), held, hessian)
         closed_form = family == GPD or (family == GEV and free[LOCATION])
         if closed_form and size == 3 and free[SCALE] and free[SHAPE]:
             edge = theta.copy()
-            edge_height = _at_least_shape(likelihood, edge)
-            if edge_height > height:
-                height, converged = edge_height, True
+            at_edge = _at_least_shape(likelihood, edge)
+            if at_edge > loglik:
+                loglik, converged = at_edge, True
                 for entry in range(size):
                     theta[entry] = edge[entry]
         inside = least < theta[SHAPE] < greatest or not free[SHAPE]
         if converged and inside:
-            return height, CONVERGED
+            return loglik, CONVERGED
         if mode == PLAIN or not free[SHAPE]:
-            usable = not inside and theta[SCALE] >= _COLLAPSED_LOG_SCALE and height > -math.inf
-            return height, AT_BOUND if usable else FAILED
+            usable = not inside and theta[SCALE] >= _COLLAPSED_LOG_SCALE and loglik > -math.inf
+            return loglik, AT_BOUND if usable else FAILED
         for entry in range(size):
             theta[entry] = start[entry]
-    converged = maximise(likelihood, theta, np.bool_(True), goal, hessian)[1]
-    height = evaluate(likelihood, theta, np.bool_(False), start, hessian)
-    return height, USED_PENALTY if converged else FAILED
+    converged = maximise(likelihood, theta, np.bool_(True), held, hessian)[1]
+    loglik = evaluate(likelihood, theta, np.bool_(False), start, hessian)
+    return loglik, USED_PENALTY if converged else FAILED
 
 
 @kernel
@@ -285,11 +289,11 @@ def _fit_samples(
         ordered = values[starts[sample] : starts[sample] + count]
         rows, theta, centre, spread = standardise(ordered, family)
         chosen = PENALISED if mode == AUTOMATIC and count < SHORT_RECORD else mode
-        height, status = estimate(Likelihood(rows, owners, free, family, 1.0), theta, chosen)
+        loglik, status = estimate(Likelihood(rows, owners, free, family, 1.0), theta, chosen)
         results[sample, 0] = centre + spread * theta[LOCATION] if family != GPD else 0.0
         results[sample, 1] = spread * math.exp(theta[SCALE])
         results[sample, 2] = theta[SHAPE]
-        results[sample, 3] = height - count * (math.log(spread) - (family == GPD))
+        results[sample, 3] = loglik - count * (math.log(spread) - (family == GPD))
         results[sample, 4] = status
     return results
 

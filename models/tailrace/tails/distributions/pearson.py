@@ -66,7 +66,7 @@ def skew_error(years: float, skew: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class PearsonModel(FittedDistribution):
-    """The logarithms are turned like the values, so that large is extreme."""
+    """For a lower tail the logarithms are negated, like the values."""
 
     sign: float
     logs: np.ndarray
@@ -80,7 +80,7 @@ class PearsonModel(FittedDistribution):
     station_weight: float = 1.0
     regional_error: float = 0.0
 
-    def straightened(self, levels: np.ndarray, back: bool = False) -> np.ndarray:
+    def transformed(self, levels: np.ndarray, back: bool = False) -> np.ndarray:
         if back:
             return self.sign * 10 ** (self.sign * levels)
         with np.errstate(divide="ignore"):
@@ -88,14 +88,14 @@ class PearsonModel(FittedDistribution):
 
     def levels(self, theta: np.ndarray, log_rates: np.ndarray) -> np.ndarray:
         z = _exceeded_by(-np.expm1(-np.exp(log_rates - self.log_units)), theta[..., 2:3])
-        return self.straightened(theta[..., 0:1] + np.exp(theta[..., 1:2]) * z, back=True)
+        return self.transformed(theta[..., 0:1] + np.exp(theta[..., 1:2]) * z, back=True)
 
     def chances(self, logs: np.ndarray, theta: np.ndarray) -> np.ndarray:
         return _chance_above((logs - theta[..., 0:1]) / np.exp(theta[..., 1:2]), theta[..., 2:3])
 
     def log_rates(self, levels: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore"):
-            chances = self.chances(self.straightened(levels), self.theta)
+            chances = self.chances(self.transformed(levels), self.theta)
             return np.log(-np.log1p(-chances)) + self.log_units
 
     def parameters(self, theta: np.ndarray) -> np.ndarray:
@@ -172,15 +172,15 @@ def fit_pearson(
     log_units: float,
     regional: tuple[float, float] | None,
 ) -> PearsonModel:
-    """Fit turned peaks. Each part is a bound (or -inf), its years, and how many lie below it."""
+    """Fit peaks times `sign`. A part is a bound (or -inf), its years, and those below it."""
     bounds, years, unseen = map(np.array, zip(*parts, strict=True))
     if not (sign * np.append(peaks, bounds[np.isfinite(bounds)]) > 0).all():
         raise InputError(
             "log-Pearson III takes logarithms, so its extremes must be positive: use gev"
         )
     model = PearsonModel(np.zeros(3), log_units, sign, peaks, bounds, years, unseen)
-    bounds = np.where(np.isfinite(bounds), model.straightened(bounds), -np.inf)
-    model = replace(model, logs=model.straightened(peaks), bounds=bounds)
+    bounds = np.where(np.isfinite(bounds), model.transformed(bounds), -np.inf)
+    model = replace(model, logs=model.transformed(peaks), bounds=bounds)
     model = replace(model, theta=model.expected_moments(model.logs, unseen, 0.0))
     if regional is None:
         return model

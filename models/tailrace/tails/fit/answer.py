@@ -1,4 +1,4 @@
-"""The one JSON answer about a fit, which REST, gRPC and the command line all give."""
+"""The JSON answer about a fit, shared by REST, gRPC and the command line."""
 
 import math
 
@@ -17,7 +17,7 @@ from tailrace.tails.fit.result import Fit
 from tailrace.tails.intervals.limits import normal_score
 from tailrace.tails.settings import LevelQuery
 
-_SEARCH_STEPS = 30  # intervals of a level that it takes to find one of a period
+_SEARCH_STEPS = 30  # level intervals computed in the search for one period's interval
 _FAR_BEYOND = 20  # times the record's length
 
 
@@ -51,8 +51,7 @@ def finite(number: float) -> float | None:
 
 def _note_unbounded(numbers: np.ndarray, subject: str, notices: list[Notice]) -> None:
     if not np.isfinite(numbers).all():
-        message = f"the data set no bound on {subject}"
-        notices.append(Notice("unbounded_interval", message))
+        notices.append(Notice("unbounded_interval", f"the data set no bound on {subject}"))
 
 
 def _summary(fit: Fit, query: LevelQuery) -> FitSummary:
@@ -134,13 +133,12 @@ def _note_body(fit: Fit, values: np.ndarray, notices: list[Notice]) -> None:
 def _periods(fit: Fit, query: LevelQuery, notices: list[Notice]) -> list[PeriodRow]:
     curve, values = curve_for(fit, query), np.array(query.return_period_of)
     log_rates, score = log_rates_of(fit, values, curve), normal_score(query.confidence)
-    curve.limits.allow(_SEARCH_STEPS * values.size)
+    curve.limits.check_cost(_SEARCH_STEPS * values.size)
     rows: list[PeriodRow] = []
     for value, log_rate in zip(values.tolist(), log_rates, strict=True):
         highest, lowest = curve.log_rate_limits(fit.given.sign * value, score)
-        periods = periods_of(
-            fit, np.array([log_rate, max(highest, log_rate), min(lowest, log_rate)])
-        )
+        ends = np.array([log_rate, max(highest, log_rate), min(lowest, log_rate)])
+        periods = periods_of(fit, ends)
         _note_unbounded(periods, "some return periods", notices)
         rows.append(
             {

@@ -1,4 +1,4 @@
-"""Which distribution `auto` means, and which settings each distribution can honour."""
+"""Which distribution `auto` means, and which settings each distribution can use."""
 
 from tailrace.errors import InputError
 from tailrace.tails.records.record import Record
@@ -49,18 +49,14 @@ _DEFAULTS = {name: field.default for name, field in FitSettings.model_fields.ite
 
 def choose_distribution(record: Record, settings: FitSettings) -> str:
     """The distribution to fit. It is never chosen by a test of fit, which would spoil intervals."""
-    given = [
-        name for name in settings.model_fields_set if getattr(settings, name) != _DEFAULTS[name]
-    ]
+    given = [key for key in settings.model_fields_set if getattr(settings, key) != _DEFAULTS[key]]
     users = {name: _USED_BY[name] for name in sorted(given) if name in _USED_BY}
     if settings.estimator != "auto":
         users[f"estimator {settings.estimator}"] = _ESTIMATES[settings.estimator]
     distribution: str = settings.distribution
     if distribution == "auto":
-        annual = record.kind == "annual" or (
-            record.kind == "bare" and record.length >= len(record.values)
-        )
-        order = ["gev", "gpd"] if annual else ["gpd", "gev"]
+        yearly = record.kind == "bare" and record.length >= len(record.values)
+        order = ["gev", "gpd"] if yearly or record.kind == "annual" else ["gpd", "gev"]
         able = [d for d in [*order, "lp3", "r_largest", "point_process"]
                 if all(d in allowed for allowed in users.values())]  # fmt: skip
         if not record.in_years and able[:2] == order:

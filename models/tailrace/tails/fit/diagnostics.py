@@ -44,7 +44,7 @@ def _thinned(size: int) -> np.ndarray:
 
 
 def _plotting_positions(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
-    """The turned extremes, largest first, and the log rate at which each was exceeded."""
+    """The sign-adjusted extremes, largest first, and the log rate at which each was exceeded."""
     given, extremes = fit.given, fit.extremes
     historical = given.sign * np.array(given.historical_peaks)
     ordered = np.sort(np.append(extremes, historical))[::-1]
@@ -99,16 +99,14 @@ def quantiles(fit: Fit) -> Points:
     model = fit.model
     if has_one_distribution(fit) or not isinstance(model, LikelihoodModel):
         ordered, log_rates = _plotting_positions(fit)
-        return Points(
-            fit.given.sign * model.levels(model.theta, log_rates), fit.given.sign * ordered
-        )
+        fitted = model.levels(model.theta, log_rates)
+        return Points(fit.given.sign * fitted, fit.given.sign * ordered)
     residuals = model.event_rates(model.likelihood.rows, model.theta)
     if not fit.exceedances:  # a large maximum has a small rate; turn it into a large residual
         residuals = -np.log(-np.expm1(-np.maximum(residuals, 0.1 / residuals.size)))
     shown = _thinned(residuals.size)
-    return Points(
-        -np.log((shown + 0.56) / (residuals.size + 0.12)), np.sort(residuals)[::-1][shown]
-    )
+    expected = -np.log((shown + 0.56) / (residuals.size + 0.12))
+    return Points(expected, np.sort(residuals)[::-1][shown])
 
 
 def density(fit: Fit, points: int = 200) -> Points:
@@ -145,7 +143,7 @@ def mean_excess(fit: Fit, confidence: float = 0.95) -> Band:
 
 
 def threshold_stability(fit: Fit, confidence: float = 0.95) -> Band:
-    """The GPD's shape over each threshold (x): level where a GPD holds."""
+    """The GPD's shape over each threshold (x): constant where a GPD holds."""
     ordered, thresholds = _thresholds(fit)
     rows, settings = [], FitSettings(estimator="mle", decluster=True)
     for threshold in thresholds:
@@ -154,8 +152,6 @@ def threshold_stability(fit: Fit, confidence: float = 0.95) -> Band:
         except InputError:  # the peaks up there are all tied
             continue
         if error := own.standard_errors().get("shape"):
-            margin = normal_score(confidence) * error
-            rows.append(
-                [fit.given.sign * threshold, own.shape, own.shape - margin, own.shape + margin]
-            )
-    return Band(*np.array(rows).reshape(-1, 4).T)
+            rows.append([threshold, own.shape, normal_score(confidence) * error])
+    x, shapes, margins = np.array(rows).reshape(-1, 3).T
+    return Band(fit.given.sign * x, shapes, shapes - margins, shapes + margins)

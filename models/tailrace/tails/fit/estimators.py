@@ -62,12 +62,13 @@ class EstimationProblem(NamedTuple):
 def fit_problem(
     problem: EstimationProblem, settings: FitSettings, record: Record
 ) -> tuple[LikelihoodModel, float]:
-    """The model and its log-likelihood. Doubts go to the record's notices."""
+    """The model and its log-likelihood. Warnings are added to the record's notices."""
     likelihood, theta = _constrained(problem, settings)
-    estimator, height = settings.estimator, None
+    estimator, loglik = settings.estimator, None
+    centre, spread, floors = problem.centre, problem.spread, problem.floors
     if estimator in MODES:
         short = estimator == "auto" and problem.size < SHORT_RECORD
-        height, status = estimate(likelihood, theta, PENALISED if short else MODES[estimator])
+        loglik, status = estimate(likelihood, theta, PENALISED if short else MODES[estimator])
         if status == FAILED:
             raise InputError(
                 f"the likelihood of {record.label} has no maximum: too few of its extremes "
@@ -81,25 +82,18 @@ def fit_problem(
             message = f"the most likely shape is at its bound (-1 or 3), so {outcome}"
             record.notices.append(Notice("shape_at_bound", message))
     model = LikelihoodModel(
-        theta,
-        problem.log_units,
-        likelihood,
-        problem.centre,
-        problem.spread,
-        estimator,
-        problem.floors,
-        problem.censored,
+        theta, problem.log_units, likelihood, centre, spread, estimator, floors, problem.censored
     )
     if estimator == "bayes":
         draws = posterior_draws(model, np.random.default_rng(0))
-        model, height = replace(model, theta=draws.mean(axis=0)), None
-    elif height is None:
+        model, loglik = replace(model, theta=draws.mean(axis=0)), None
+    elif loglik is None:
         model = _by_moments(model, problem, record)
     elif problem.family != GPD or theta.size == 3:
         # At its estimate a GPD's rate adds -1 for each peak, times the rate's weight.
-        height += problem.size * likelihood.rate_weight * (problem.family == GPD)
-        return model, height - problem.size * math.log(problem.spread)
-    return model, model.log_likelihood(height)
+        loglik += problem.size * likelihood.rate_weight * (problem.family == GPD)
+        return model, loglik - problem.size * math.log(problem.spread)
+    return model, model.log_likelihood(loglik)
 
 
 def _constrained(

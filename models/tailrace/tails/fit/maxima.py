@@ -24,7 +24,7 @@ from tailrace.tails.settings import FitSettings
 
 FEWEST_MAXIMA = 5
 _USUAL_LARGEST = 3
-Part = tuple[float, int, int]
+CensoredSpan = tuple[float, int, int]
 """A part of a record: the bound below which sizes are unknown, its years, and those below."""
 
 
@@ -46,10 +46,10 @@ def fit_maxima(
     days = None if record.days is None else record.days[places]
     ordered = maxima.copy()
     ordered.sort()
-    cure = ": use distribution gpd for a record this short"
-    cure = cure if blocks and maxima.size < FEWEST_MAXIMA else ""
+    advice = ": use distribution gpd for a record this short"
+    advice = advice if blocks and maxima.size < FEWEST_MAXIMA else ""
     noun = "maxima" if settings.tail == "upper" else "minima"
-    check_extremes(record, ordered, noun, FEWEST_MAXIMA, cure)
+    check_extremes(record, ordered, noun, FEWEST_MAXIMA, advice)
     as_given = blocks is None and record.kind != "annual"
     log_units = math.log(maxima.size / record.length) if as_given else 0.0
     known, parts = _censor(record, ordered, settings, distribution, blocks)
@@ -123,9 +123,7 @@ def _places_of_maxima(record: Record, blocks: Blocks) -> np.ndarray:
 
 def _block_times(record: Record, blocks: Blocks | None) -> np.ndarray:
     if blocks:
-        return (
-            np.arange(1.0, blocks.starts.size + 1) if blocks.years is None else blocks.years * 1.0
-        )
+        return 1.0 + np.arange(blocks.starts.size) if blocks.years is None else 1.0 * blocks.years
     if record.days is None:
         return np.arange(1.0, record.values.size + 1)
     return decimal_years(record.days)
@@ -143,12 +141,12 @@ def _censor(
     settings: FitSettings,
     distribution: str,
     blocks: Blocks | None,
-) -> tuple[np.ndarray, list[Part]]:
+) -> tuple[np.ndarray, list[CensoredSpan]]:
     """The sorted maxima whose size is known, and the parts of the record."""
     size, sign = ordered.size, settings.sign
     bound, quiet = -math.inf, blocks.uneventful if blocks else 0
-    # A pile at the least value, such as the zeros of dry years, is no part of a continuous law,
-    # and from a quarter of the sample on it leaves the likelihood without a maximum.
+    # A pile at the least value, such as the zeros of dry years, is no part of a continuous
+    # distribution, and from a quarter of the sample on it leaves the likelihood without a maximum.
     pile = 0 if distribution == "lp3" and ordered[0] == 0 else max(2, size // 4)
     if settings.estimator == "auto" and ordered[0] == 0 and not settings.pool:
         pile = min(pile, max(2, size // 10))
@@ -167,27 +165,29 @@ def _censor(
         if unseen := size + quiet - ordered.size:
             parts = [(bound, size + quiet, unseen)]
             message = (
-                f"{unseen} of {size + quiet} maxima count only as not passing {sign * bound:g}"
+                f"{unseen} of {size + quiet} maxima count only as not exceeding {sign * bound:g}"
             )
             record.notices.append(Notice("censored_maxima", message))
-    if settings.historical_years:
+    if years := settings.historical_years:
         historical = sign * np.array(settings.historical_peaks)
         perceived = settings.perception_threshold
         bound = historical.min() if perceived is None else sign * perceived
-        if (historical < bound).any() or historical.size > settings.historical_years:
+        if (historical < bound).any() or historical.size > years:
             raise InputError(
                 "historical_peaks must all reach perception_threshold, and be no more than "
                 "historical_years"
             )
-        parts.append(
-            (bound, settings.historical_years, settings.historical_years - historical.size)
-        )
+        parts.append((bound, years, years - historical.size))
         ordered = np.sort(np.append(ordered, historical))
     return ordered, parts
 
 
 def _fit_lp3(
-    record: Record, known: np.ndarray, parts: list[Part], log_units: float, settings: FitSettings
+    record: Record,
+    known: np.ndarray,
+    parts: list[CensoredSpan],
+    log_units: float,
+    settings: FitSettings,
 ) -> tuple[FittedDistribution, float]:
     from tailrace.tails.distributions.pearson import fit_pearson  # SciPy is slow to import
 
@@ -263,8 +263,7 @@ def _pooled_table(
         other = read_record(peer, same_years)
         cut = cut_years(other, same_years)
         assert cut.years is not None
-        stations.append(
-            dict(zip(cut.years, other.values[_places_of_maxima(other, cut)], strict=True))
-        )
+        own = other.values[_places_of_maxima(other, cut)]
+        stations.append(dict(zip(cut.years, own, strict=True)))
     years = sorted(set().union(*stations))
     return np.array([[station.get(year, np.nan) for year in years] for station in stations])

@@ -26,10 +26,10 @@ def gpd_problem(
     excesses = np.sort(record.values[peaks] - (threshold[peaks] if varies else threshold))
     centre = float(threshold.mean() if varies else threshold)
     noun = "exceedances" if counted or not record.dependent else "independent exceedances"
-    cure = f" beyond the threshold {sign * centre:g}"
+    advice = f" beyond the threshold {sign * centre:g}"
     if not counted and record.dependent:
-        cure += "; use a longer record, or decluster=False to count every exceedance"
-    check_extremes(record, excesses, noun, FEWEST_PEAKS, cure)
+        advice += "; use a longer record, or decluster=False to count every exceedance"
+    check_extremes(record, excesses, noun, FEWEST_PEAKS, advice)
     rows, start, _, spread = standardise(excesses, GPD)
     share = peaks.size / counted if counted else 0.0
     weight = 1 / (1 - share) if share < 1 else math.inf
@@ -45,7 +45,7 @@ def with_exposure(
     matrix: np.ndarray,
     total: float,
 ) -> np.ndarray:
-    """Rows for the peaks, then rows that share the observed time among the thresholds in force."""
+    """Rows for the peaks, then for the time observed at each threshold and covariate value."""
     size = record.values.size
     some = np.arange(size)
     if size > _MOST_EXPOSURE_ROWS:  # a golden-ratio sample cannot fall in step with any cycle

@@ -46,9 +46,8 @@ def fit_peaks(
     if settings.estimator == "auto":
         level = _between_rounded_values(record, Peaks(level, every, every, None), settings.sign)[0]
     declustered = settings.decluster is True
-    problem = gpd_problem(
-        record, level, every, None if declustered else observations, settings.sign
-    )
+    counted = None if declustered else observations
+    problem = gpd_problem(record, level, every, counted, settings.sign)
     model, log_likelihood = fit_problem(problem, settings, record)
     resolved = {"distribution": "gpd", "threshold": settings.sign * level, "decluster": declustered}
     details = Exceedances(level, observations, None if declustered else model, values)
@@ -120,7 +119,7 @@ def fit_over_threshold(
 def _choose_threshold(
     record: Record, settings: FitSettings, declustered: bool, columns: CovariateColumns
 ) -> tuple[Peaks, list[tuple[float, Peaks]], Body | None]:
-    """The peaks to fit; if the choice was automatic, all candidates' chances and the body too."""
+    """The peaks to fit. An automatic choice adds each candidate's probability, and the body."""
 
     def above(threshold: Any) -> Peaks:
         exceedances = (record.values > threshold).nonzero()[0]
@@ -172,7 +171,7 @@ def _note_dependence(record: Record, settings: FitSettings, chosen: Peaks, index
 def extremal_index(record: Record, exceedances: np.ndarray) -> float:
     if (record.kind == "events" and not record.dependent) or not exceedances.size:
         return 1.0
-    # The record is closed into a ring, or a trend's one long wait before its peaks would be missed.
+    # Wrap the record around, or the long wait before a trend's first peak would be missed.
     positions = np.append(exceedances, exceedances[0] + record.values.size)
     if record.days is None or record.length < declustering.SEASONS_TO_TELL:
         return declustering.extremal_index(positions)

@@ -38,7 +38,7 @@ FIELDS = ("location", "threshold", "scale", "shape", "log_likelihood", "count", 
 _PLAIN_SETTINGS = {"distribution", "tail", "estimator", "decluster", "year_start", "min_coverage"}
 
 
-class Plan(NamedTuple):
+class GridPlan(NamedTuple):
     """What the times and settings decide for every cell alike."""
 
     distribution: str
@@ -47,7 +47,7 @@ class Plan(NamedTuple):
     """The record of a complete cell, if the compiled loop can fit such cells."""
 
 
-def plan_cells(length: int, times: np.ndarray | None, settings: FitSettings) -> Plan:
+def plan_cells(length: int, times: np.ndarray | None, settings: FitSettings) -> GridPlan:
     """Raises for settings that no cell could be fitted with."""
     if settings.pool or settings.threshold_column or {n for _, n in slopes_of(settings)} - {TIME}:
         raise InputError("a grid has no other columns: its only covariate is 'time'")
@@ -65,9 +65,8 @@ def plan_cells(length: int, times: np.ndarray | None, settings: FitSettings) -> 
         and settings.estimator in ("auto", "mle", "penalised")
         and given <= _PLAIN_SETTINGS
     )
-    return Plan(
-        distribution, "years" if record.in_years else bare_unit, record if is_plain else None
-    )
+    unit = "years" if record.in_years else bare_unit
+    return GridPlan(distribution, unit, record if is_plain else None)
 
 
 def fit_cells(
@@ -125,19 +124,19 @@ def levels_of(fit: Fit, query: LevelQuery) -> np.ndarray:
 
 
 def _maxima(values: np.ndarray, record: Record, settings: FitSettings) -> np.ndarray:
-    """Each cell's turned maxima, padded with NaN; only NaN for a cell that needs more care."""
+    """Each cell's sign-adjusted maxima, padded with NaN; all NaN if it must be fitted singly."""
     ends = np.column_stack([np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)])
     suspect = (np.isin(ends, list(SCREENED)) | np.isinf(ends)).any(axis=1)
-    turned = settings.sign * values[:, record.rows]
+    signed = settings.sign * values[:, record.rows]
     if record.kind != "sampled":
-        return np.where(suspect[:, None], np.nan, turned).astype(np.float64, copy=False)
-    suspect |= np.isnan(turned).any(axis=1)
-    year_starts = stated_year_start(settings) or quietest_month(record, turned)
+        return np.where(suspect[:, None], np.nan, signed).astype(np.float64, copy=False)
+    suspect |= np.isnan(signed).any(axis=1)
+    year_starts = stated_year_start(settings) or quietest_month(record, signed)
     year_starts = np.where(suspect, 0, year_starts)
     maxima = np.full((len(values), int(np.ptp(np.asarray(record.days)) / 365) + 2), np.nan)
     for month in np.unique(year_starts[~suspect]).tolist():
         blocks = cut_years(record, settings.model_copy(update={"year_start": month}))
-        group = turned[year_starts == month]
+        group = signed[year_starts == month]
         for year, (start, end) in enumerate(zip(blocks.starts, blocks.ends, strict=True)):
             maxima[year_starts == month, year] = group[:, start:end].max(axis=1)
     return maxima
@@ -186,9 +185,7 @@ def fit_singly(
             continue
         try:
             row = as_series(row).values  # codes such as -999 become NaN
-            yield (
-                cell,
-                fit_series(Series(row[~np.isnan(row)] if times is None else row, times), settings),
-            )
+            series = Series(row[~np.isnan(row)] if times is None else row, times)
+            yield cell, fit_series(series, settings)
         except InputError as error:
             yield cell, _TOO_FEW if str(error).startswith("too few") else _FAILED

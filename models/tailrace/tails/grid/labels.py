@@ -1,4 +1,4 @@
-"""CF attributes for what is worked out from a gridded variable."""
+"""CF-convention attributes for the results of a grid of fits."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Levels against rates, with intervals, over the whole range that a fit can speak for."""
+"""The return-level curve: levels against log rates of exceedance, with intervals."""
 
 import math
 from dataclasses import dataclass, field
@@ -42,7 +42,7 @@ class LevelCurve:
         return self.body is None and bool((log_rates >= self.edge - 1e-9).any())
 
     def rows(self, log_rates: np.ndarray, score: float | None) -> np.ndarray:
-        """Estimate, lower and upper limit for each rate; the estimate alone without a score."""
+        """Estimate, lower and upper limit for each rate; without a normal `score`, no limits."""
         edge, shortfall = self.edge, self.limits.shortfall
         in_tail = log_rates < edge - 1e-9
         rows = np.full((log_rates.size, 3), np.nan)
@@ -108,7 +108,7 @@ class LevelCurve:
 
 @dataclass(frozen=True)
 class CountedCurve(LevelCurve):
-    """For extremes that pile up at a limit. Nothing lies beyond the record, so it is counted."""
+    """An empirical curve, for extremes that pile up at a limit that cannot be exceeded."""
 
     extremes: np.ndarray = field(kw_only=True)
     """Largest first."""
@@ -126,7 +126,7 @@ class CountedCurve(LevelCurve):
         return np.minimum(rows, self.extremes[0])
 
     def log_rates(self, levels: np.ndarray) -> np.ndarray:
-        """Of reaching each level, since the limit itself is never passed."""
+        """The log rate of reaching each level, since the limit itself is never exceeded."""
         chances = np.searchsorted(-self.extremes, -levels, "right") / self.extremes.size
         with np.errstate(divide="ignore"):
             if self.threshold is None:

@@ -33,9 +33,8 @@ def anderson_darling(
 def _statistic(chances: np.ndarray) -> np.ndarray:
     ordered = np.clip(np.sort(chances), 1e-12, 1 - 1e-12)
     size = ordered.shape[-1]
-    return (
-        -size - (np.log(ordered) + np.log1p(-ordered[..., ::-1])) @ np.arange(1, 2 * size, 2) / size
-    )
+    logs = np.log(ordered) + np.log1p(-ordered[..., ::-1])
+    return -size - logs @ np.arange(1, 2 * size, 2) / size
 
 
 def _rounded_like(simulated: np.ndarray, data: np.ndarray) -> np.ndarray:
@@ -68,6 +67,6 @@ def _test_pearson(
     if np.isfinite(model.bounds).any():
         raise InputError("censored or historical maxima have no goodness-of-fit test")
     logs, unseen = model.simulate(rng, _SIMULATIONS)
-    logs = model.straightened(_rounded_like(model.straightened(logs, back=True), extremes))
+    logs = model.transformed(_rounded_like(model.transformed(logs, back=True), extremes))
     simulated = _statistic(model.chances(logs, model.refits(logs, unseen, rng)))
     return _statistic(model.chances(model.logs, model.theta)), simulated

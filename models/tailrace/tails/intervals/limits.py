@@ -1,7 +1,7 @@
 """Confidence limits of levels, by every method and for every model."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
 
@@ -57,7 +57,7 @@ class ConfidenceLimits:
     shortfall: bool = False
     """Whether the limits are for the mean beyond each level."""
     rivals: Sequence[tuple[float, LikelihoodModel]] = ()
-    """The fits at thresholds that might have been chosen, each with its chance."""
+    """The fits at other candidate thresholds, each with its probability of being chosen."""
 
     @cached_property
     def draws(self) -> np.ndarray:
@@ -68,23 +68,22 @@ class ConfidenceLimits:
         return posterior_draws(self.model, rng)
 
     @cached_property
-    def _rival_limiters(self) -> list[tuple[float, "ConfidenceLimits"]]:
-        return [(chance, ConfidenceLimits(rival, self.method, self.seed, self.shortfall))
-                for chance, rival in self.rivals]  # fmt: skip
+    def _rival_limits(self) -> list["ConfidenceLimits"]:
+        return [replace(self, model=rival, rivals=()) for _, rival in self.rivals]
 
     def estimates(self, log_rates: np.ndarray, theta: np.ndarray | None = None) -> np.ndarray:
         measure = self.model.shortfalls if self.shortfall else self.model.levels
         return measure(self.model.theta if theta is None else theta, log_rates)
 
-    def allow(self, intervals: int) -> None:
-        """Refuse at once to find more profile limits than can be done in seconds."""
+    def check_cost(self, intervals: int) -> None:
+        """Refuse to compute more profile intervals than can be done in seconds."""
         if isinstance(self.model, LikelihoodModel) and self.method in ("corrected", "profile"):
             cost = self.model.cost + 3 * sum(rival.cost for _, rival in self.rivals)
             bound_work(cost, 2 * intervals, "so many intervals")
 
     def interval(self, log_rates: np.ndarray, score: float) -> np.ndarray:
-        """Rows of estimate, lower limit and upper limit, `score` normal deviations out."""
-        self.allow(log_rates.size)
+        """Rows of estimate, lower limit and upper limit, at the normal `score`."""
+        self.check_cost(log_rates.size)
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             estimates = self.estimates(log_rates)
             limits = self._limits(log_rates, np.array([-score, score]))
@@ -112,50 +111,43 @@ class ConfidenceLimits:
         )
         return model.centre + model.spread * limits
 
-    def _straight(self, log_rates: np.ndarray, theta: np.ndarray) -> np.ndarray:
-        return self.model.straightened(self.estimates(log_rates, theta))
+    def _transformed(self, log_rates: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        return self.model.transformed(self.estimates(log_rates, theta))
 
     def _errors(
         self, log_rates: np.ndarray, theta: np.ndarray, covariance: np.ndarray
     ) -> np.ndarray:
-        slopes = _gradient(lambda moved: self._straight(log_rates, moved), theta)
+        slopes = _gradient(lambda moved: self._transformed(log_rates, moved), theta)
         if not (isinstance(self.model, LikelihoodModel) and self.model.likelihood.family == GPD):
             # The location's own error grows with the scale.
             slopes[..., LOCATION] *= np.exp(theta[..., SCALE] - self.model.theta[SCALE])[..., None]
         return np.sqrt(np.sum(slopes @ covariance * slopes, axis=-1))
 
     def _studentised(self, log_rates: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """The bootstrap-t. Unlike percentiles, it allows for low estimates looking too sure."""
+        """The bootstrap-t. Unlike percentiles, it allows for low estimates having small errors."""
         covariance, theta = np.cov(self.draws, rowvar=False), self.model.theta
-        estimates = self._straight(log_rates, theta)
+        estimates = self._transformed(log_rates, theta)
         errors = self._errors(log_rates, self.draws, covariance)
-        pivots = np.nan_to_num((self._straight(log_rates, self.draws) - estimates) / errors)
+        pivots = np.nan_to_num((self._transformed(log_rates, self.draws) - estimates) / errors)
         quantiles = np.quantile(pivots, _chance_below(-scores), axis=0)
         limits = estimates - quantiles * self._errors(log_rates, theta, covariance)
-        return self.model.straightened(limits.T, back=True)
+        return self.model.transformed(limits.T, back=True)
 
     def _widen_for_rivals(self, log_rates: np.ndarray, score: float, limits: np.ndarray) -> None:
         """Widen to the limits of the mixture of the rivals' confidence distributions."""
-        rungs = score * np.array([-1.4, -1.0, -0.5, 0.5, 1.0, 1.4])
+        grid_scores = score * np.array([-1.4, -1.0, -0.5, 0.5, 1.0, 1.4])
         # Each rival's limits at a few scores trace its distribution; straight lines join them.
-        ladders = np.array([rival._limits(log_rates, rungs) for _, rival in self._rival_limiters])
-        edges = [rival.log_rates(np.array([rival.centre]))[0] for _, rival in self.rivals]
+        traces = np.array([rival._limits(log_rates, grid_scores) for rival in self._rival_limits])
+        edges = np.array([rival.log_rates(np.array([rival.centre]))[0] for _, rival in self.rivals])
+        weights = np.array([chance for chance, _ in self.rivals])
         for row, log_rate in enumerate(log_rates):
-            usable = [
-                (chance, np.minimum(ladder, _INFINITE))
-                for (chance, _), edge, ladder in zip(
-                    self.rivals, edges, ladders[:, row], strict=True
-                )
-                if log_rate < edge - 0.5 and not np.isnan(ladder).any()
-            ]
-            if not usable:
+            usable = (log_rate < edges - 0.5) & ~np.isnan(traces[:, row]).any(axis=1)
+            if not usable.any():
                 continue
-            knots = np.unique([ladder for _, ladder in usable])
-            chances = np.average(
-                [_chance_below(np.interp(knots, ladder, rungs)) for _, ladder in usable],
-                axis=0,
-                weights=[chance for chance, _ in usable],
-            )
+            own = np.minimum(traces[usable, row], _INFINITE)
+            knots = np.unique(own)
+            each = [_chance_below(np.interp(knots, trace, grid_scores)) for trace in own]
+            chances = np.average(each, axis=0, weights=weights[usable])
             scores = [_NORMAL.inv_cdf(min(max(chance, 1e-16), 1 - 1e-16)) for chance in chances]
             lower, upper = np.interp([-score, score], scores, knots)
             limits[row, 0] = min(limits[row, 0], lower)

@@ -30,7 +30,7 @@ def posterior_draws(model: LikelihoodModel, rng: np.random.Generator) -> np.ndar
         noise /= np.sqrt(rng.chisquare(_DEGREES, (size, 1)) / _DEGREES)
         thetas = np.tile(model.theta, (size, 1))
         thetas[:, free] = mean + noise @ np.linalg.cholesky(spread).T
-        log_weights = np.array([model.height(theta, True)[0] for theta in thetas])
+        log_weights = np.array([model.evaluate(theta, True)[0] for theta in thetas])
         log_weights += (_DEGREES + mean.size) / 2 * np.log1p((noise**2).sum(axis=1) / _DEGREES)
         weights = np.exp(log_weights - log_weights.max())
         weights /= weights.sum()

@@ -26,7 +26,13 @@ from tailrace.tails.distributions.likelihood import (
     row_parameters,
     row_term,
 )
-from tailrace.tails.distributions.optimise import NO_PIVOT, Goal, eliminate, maximise, shape_bounds
+from tailrace.tails.distributions.optimise import (
+    NO_PIVOT,
+    Constraint,
+    eliminate,
+    maximise,
+    shape_bounds,
+)
 
 # Below this shape the likelihood is too far from regular to be corrected or used unpenalised.
 _IRREGULAR_SHAPE = -0.9
@@ -67,7 +73,7 @@ def _tangent(likelihood: Likelihood, best: np.ndarray, theta: np.ndarray) -> np.
 
 @inner
 def _log_ratio(tangent: np.ndarray, hessian: np.ndarray, free: np.ndarray, pivot: int) -> float:
-    """log(|tangent| / sqrt |hessian|), the pivot left out of the Hessian. Spoils both."""
+    """log(|tangent| / sqrt |hessian|), the pivot left out of the Hessian. Overwrites both."""
     active, unused = free.copy(), np.empty(free.size)
     ratio = eliminate(tangent, unused, active)[0]
     if pivot != NO_PIVOT:
@@ -75,11 +81,11 @@ def _log_ratio(tangent: np.ndarray, hessian: np.ndarray, free: np.ndarray, pivot
     return ratio - eliminate(hessian, unused, active)[0] / 2
 
 
-class _Summit(NamedTuple):
+class _Maximum(NamedTuple):
     """The maximum of the likelihood, from which limits are measured."""
 
     theta: np.ndarray
-    height: float
+    loglik: float
     penalised: np.bool_
     tangent: np.ndarray
     log_ratio: float
@@ -87,36 +93,45 @@ class _Summit(NamedTuple):
 
 @inner
 def _log_q(
-    likelihood: Likelihood, summit: _Summit, theta: np.ndarray, goal: Goal, hessian: np.ndarray
+    likelihood: Likelihood,
+    maximum: _Maximum,
+    theta: np.ndarray,
+    held: Constraint,
+    hessian: np.ndarray,
 ) -> float:
     """log |q| at the constrained maximum `theta`, whose reduced Hessian is given."""
-    size, pivot = theta.size, goal.pivot
-    tangent = _tangent(likelihood, summit.theta, theta)
-    slope = level_term(likelihood.family, theta, goal.variate, goal.shortfall)[1]
+    size, pivot = theta.size, held.pivot
+    tangent = _tangent(likelihood, maximum.theta, theta)
+    slope = level_term(likelihood.family, theta, held.variate, held.shortfall)[1]
     for entry in range(size):
         for other in range(3):
             if other != pivot:
                 tangent[entry, other] -= slope[other] / slope[pivot] * tangent[entry, pivot]
-        tangent[entry, pivot] = summit.tangent[entry, size] - tangent[entry, size]
-    return _log_ratio(tangent, hessian, likelihood.free, pivot) - summit.log_ratio
+        tangent[entry, pivot] = maximum.tangent[entry, size] - tangent[entry, size]
+    return _log_ratio(tangent, hessian, likelihood.free, pivot) - maximum.log_ratio
 
 
 @inner
 def _limit(
-    likelihood: Likelihood, summit: _Summit, goal: Goal, reach: float, score: float, corrected: bool
+    likelihood: Likelihood,
+    maximum: _Maximum,
+    held: Constraint,
+    reach: float,
+    score: float,
+    corrected: bool,
 ) -> float:
-    """Walk from the estimate, `goal.level`, until the root is `score`. `reach` is a first step."""
+    """Move `held.level` from the estimate until the root is `score`. `reach` is a first step."""
     side, distance = math.copysign(1.0, reach), abs(reach)
-    theta, hessian = summit.theta, np.empty((summit.theta.size, summit.theta.size))
+    theta, hessian = maximum.theta, np.empty((maximum.theta.size, maximum.theta.size))
     least, greatest = shape_bounds(likelihood.family)
     near, far, last_distance, last_root, correction = 0.0, math.inf, 0.0, 0.0, 0.0
     for _ in range(100):
         trial = theta.copy()
-        moved = Goal(goal.pivot, goal.variate, goal.shortfall, goal.level + side * distance)
-        height, converged = maximise(likelihood, trial, summit.penalised, moved, hessian)
-        root = math.sqrt(2 * max(summit.height - height, 0.0))
+        moved = Constraint(held.pivot, held.variate, held.shortfall, held.level + side * distance)
+        loglik, converged = maximise(likelihood, trial, maximum.penalised, moved, hessian)
+        root = math.sqrt(2 * max(maximum.loglik - loglik, 0.0))
         if corrected and converged and least < trial[SHAPE] < greatest and root > 0.01:
-            shift = (_log_q(likelihood, summit, trial, moved, hessian) - math.log(root)) / root
+            shift = (_log_q(likelihood, maximum, trial, moved, hessian) - math.log(root)) / root
             if math.isfinite(shift):
                 correction = min(max(shift, -_GREATEST_CORRECTION), _GREATEST_CORRECTION)
         rise, root = root, root + correction
@@ -137,7 +152,7 @@ def _limit(
         distance *= math.exp(min((score - root) / rise, 1.0))
         if not near < distance < far:
             distance = (near + far) / 2 if far < math.inf else 2 * near
-    return goal.level + side * distance
+    return held.level + side * distance
 
 
 @kernel
@@ -158,13 +173,13 @@ def profile_limits(
     size, free, family = start.size, likelihood.free, likelihood.family
     limits, information = np.empty((variates.size, scores.size)), np.empty((size, size))
     limits.fill(math.nan)
-    greatest, unconstrained = shape_bounds(family)[1], Goal(NO_PIVOT, 0.0, False, 0.0)
+    greatest, unconstrained = shape_bounds(family)[1], Constraint(NO_PIVOT, 0.0, False, 0.0)
     unpenalised = start
     for penalised in (np.bool_(False), np.bool_(True)):
         best = start.copy()
         if free[SHAPE]:
             best[SHAPE] = min(max(best[SHAPE], -0.5), greatest - 0.1)
-        height, converged = maximise(likelihood, best, penalised, unconstrained, information)
+        loglik, converged = maximise(likelihood, best, penalised, unconstrained, information)
         regular = not free[SHAPE] or _IRREGULAR_SHAPE < best[SHAPE] < greatest
         if converged and (regular or penalised):
             break
@@ -173,14 +188,14 @@ def profile_limits(
         return limits
     tangent = _tangent(likelihood, best, best)
     log_ratio = _log_ratio(tangent.copy(), information.copy(), free, np.int64(NO_PIVOT))
-    summit = _Summit(best, height, penalised, tangent, log_ratio)
+    maximum = _Maximum(best, loglik, penalised, tangent, log_ratio)
 
     for row in range(variates.size):
         variate = variates[row]
         level, slope, _ = level_term(family, best, variate, shortfall)
         # Far out, solving for the scale keeps the ridge straight; near the location it cannot work.
         by_scale = family == GPD or not free[LOCATION] or (free[SCALE] and variate > 2)
-        goal = Goal(SCALE if by_scale else LOCATION, variate, shortfall, level)
+        held = Constraint(SCALE if by_scale else LOCATION, variate, shortfall, level)
         ridge = np.empty(size)
         for entry in range(size):
             ridge[entry] = -slope[entry] if entry <= SHAPE else 0.0
@@ -191,8 +206,8 @@ def profile_limits(
             reach = min(max(score, -2.0), 2.0) * error
             if score < 0 and slope[SCALE] > 0 and by_scale:
                 reach = slope[SCALE] * math.expm1(reach / slope[SCALE])
-            limit = _limit(likelihood, summit, goal, reach, abs(score), corrected)
-            # Beyond the penalty's hold, the data allow what the plain likelihood ran off to.
+            limit = _limit(likelihood, maximum, held, reach, abs(score), corrected)
+            # The penalty must not rule out the shape to which the plain likelihood diverged.
             if penalised and score > 0 and unpenalised[SHAPE] > 0.9:
                 limit = math.inf
             elif penalised and score < 0 and unpenalised[SHAPE] < 0:

@@ -28,7 +28,7 @@ def standard_errors(model: FittedDistribution) -> dict[str, float]:
 
 def coefficients(model: LikelihoodModel, covariates: Covariates, sign: float) -> list[Coefficient]:
     """Slopes per unit of the covariate: of the location, the shape, or the log of scale or rate."""
-    covariance, full = model.covariance(), _greatest_height(model)
+    covariance, full = model.covariance(), _greatest_log_likelihood(model)
     rows: list[Coefficient] = []
     for slope, parameter in enumerate(covariates.parameters):
         entry = 3 + slope
@@ -40,7 +40,9 @@ def coefficients(model: LikelihoodModel, covariates: Covariates, sign: float) ->
                 "covariate": covariates.names[slope],
                 "estimate": float(unit * model.theta[entry]),
                 "standard_error": error and float(error),
-                "p_value": _chi_square_test(full - _greatest_height(model, entry), 1).p_value,
+                "p_value": _chi_square_test(
+                    full - _greatest_log_likelihood(model, entry), 1
+                ).p_value,
             }
         )
     return rows
@@ -51,21 +53,21 @@ def ratio_test(full: FittedDistribution, simpler: FittedDistribution) -> RatioTe
     if not (isinstance(full, LikelihoodModel) and isinstance(simpler, LikelihoodModel)):
         raise InputError("log-Pearson III is fitted by moments, so it has no likelihood-ratio test")
     degrees = int(full.likelihood.free.sum() - simpler.likelihood.free.sum())
-    gain = _greatest_height(full) - _greatest_height(simpler)
+    gain = _greatest_log_likelihood(full) - _greatest_log_likelihood(simpler)
     same = (full.likelihood.family, full.centre) == (simpler.likelihood.family, simpler.centre)
     if degrees < 1 or gain < -1e-4 or not same:
         raise InputError("the simpler fit must be a special case of this one")
     return _chi_square_test(gain, degrees)
 
 
-def _greatest_height(model: LikelihoodModel, without: int | None = None) -> float:
+def _greatest_log_likelihood(model: LikelihoodModel, without: int | None = None) -> float:
     theta, free = model.theta.copy(), model.likelihood.free.copy()
     if without is not None:
         theta[without], free[without] = 0.0, False
-    height, status = estimate(model.likelihood._replace(free=free), theta, PLAIN)
+    loglik, status = estimate(model.likelihood._replace(free=free), theta, PLAIN)
     if status == FAILED:
         raise InputError("the likelihood has no maximum, so covariates cannot be tested: use fewer")
-    return height
+    return loglik
 
 
 def _chi_square_test(gain: float, degrees: int) -> RatioTest:

@@ -38,9 +38,8 @@ def cut_years(record: Record, settings: FitSettings) -> Blocks:
     complete = (observed >= settings.min_coverage * 365 / YEAR) & (observed > 0)
     years = years[:-1] + 1970
     if (dropped := years[filled & ~complete]).size:
-        named = ", ".join(map(str, dropped[:_YEARS_NAMED])) + ", ..." * (
-            dropped.size > _YEARS_NAMED
-        )
+        more = ", ..." if dropped.size > _YEARS_NAMED else ""
+        named = ", ".join(map(str, dropped[:_YEARS_NAMED])) + more
         message = (
             f"{dropped.size} incomplete block(s) left out, each less than "
             f"{settings.min_coverage:.0%} observed: from month {year_start} of {named}"
@@ -82,10 +81,10 @@ def quietest_month(record: Record, values: np.ndarray) -> np.ndarray:
     bounds = np.searchsorted(record.days, to_days(months.view("datetime64[M]")) - 1e-9)
     filled = np.diff(bounds) > 0
     maxima = np.maximum.reduceat(values, bounds[:-1][filled], axis=-1)
-    # Ranks, so that one record storm does not decide; cubed, so that the high ones do.
-    height = np.argsort(np.argsort(maxima, kind="stable")) ** 3.0
+    # Ranks, so that one great storm does not decide; cubed, so that the high ones do.
+    weights = np.argsort(np.argsort(maxima, kind="stable")) ** 3.0
     in_month = months[:-1][filled, None] % 12 == np.arange(12)
-    activity = height @ in_month
+    activity = weights @ in_month
     if record.kind == "sampled":
         activity /= np.maximum(in_month.sum(axis=0), 1)
     return (np.roll(activity, 1, -1) + 2 * activity + np.roll(activity, -1, -1)).argmin(-1) + 1

@@ -1,4 +1,4 @@
-"""Checks that the extremes of any record must pass, and doubts that are worth a warning."""
+"""Checks that the extremes of any record must pass, and warnings about outliers and trends."""
 
 import numpy as np
 
@@ -11,7 +11,9 @@ _TREND_SCORE = 3.0
 _OUTLYING = 6.0
 
 
-def check_extremes(record: Record, ordered: np.ndarray, noun: str, fewest: int, cure: str) -> None:
+def check_extremes(
+    record: Record, ordered: np.ndarray, noun: str, fewest: int, advice: str
+) -> None:
     """Refuse sorted extremes that are too few, too many or too alike to fit."""
     size = ordered.size
     width = ordered.item(-1) - ordered.item(0) if size else 0.0
@@ -20,9 +22,9 @@ def check_extremes(record: Record, ordered: np.ndarray, noun: str, fewest: int, 
             raise InputError(f"{record.label} is constant, so it has no extremes to fit")
         if size < fewest:
             raise InputError(
-                f"too few {noun}: {record.label} has {size} and a fit needs {fewest}{cure}"
+                f"too few {noun}: {record.label} has {size} and a fit needs {fewest}{advice}"
             )
-        raise InputError(f"the {noun} of {record.label} are constant: all {size} are equal{cure}")
+        raise InputError(f"the {noun} of {record.label} are constant: all {size} are equal{advice}")
     if size > _MOST_EXTREMES:
         raise InputError(f"{record.label} has {size:,} {noun}; the limit is {_MOST_EXTREMES:,}")
     if not 1e-150 < width < 1e150:
@@ -35,7 +37,7 @@ def check_extremes(record: Record, ordered: np.ndarray, noun: str, fewest: int, 
             "if that is an instrument's or a policy's limit, the levels are too mild"
         )
         record.notices.append(Notice("ties_at_extreme", message))
-    elif _stands_apart(ordered):
+    elif _ends_in_outlier(ordered):
         message = (
             f"the most extreme of the {noun} lies far beyond all others, and moves the levels "
             "much: check that it is no slip or missing-value code"
@@ -43,14 +45,14 @@ def check_extremes(record: Record, ordered: np.ndarray, noun: str, fewest: int, 
         record.notices.append(Notice("outlier", message))
 
 
-def _stands_apart(ordered: np.ndarray) -> bool:
-    """Whether the last step up is too long for the heavy tail that the steps before it allow."""
+def _ends_in_outlier(ordered: np.ndarray) -> bool:
+    """Whether the top spacing is too large even for a Pareto tail fitted to the others."""
     base = ordered.item(ordered.size // 10)
     if ordered.size < _FEW or ordered.item(-1) - base <= 3 * (ordered.item(-2) - base):
         return False
-    heights = ordered[::-1][: min(ordered.size // 4, 20) + 1] - base
+    excesses = ordered[::-1][: min(ordered.size // 4, 20) + 1] - base
     # In a Pareto tail these are independent exponentials with one mean.
-    steps = -np.diff(np.log(heights[heights > 0]))
+    steps = -np.diff(np.log(excesses[excesses > 0]))
     steps *= np.arange(1, steps.size + 1)
     return steps.size > 3 and steps[0] > _OUTLYING * steps[1:].mean()
 
@@ -75,9 +77,8 @@ def note_trend(record: Record, extremes: np.ndarray, shares: np.ndarray | None =
     ordered = np.sort(extremes)
     ranks = np.searchsorted(ordered, extremes) + np.searchsorted(ordered, extremes, "right") - size
     places = np.arange(size) - (size - 1) / 2
-    scores = [
-        ranks @ places * np.sqrt((size - 1) / (ranks @ ranks.astype(float)) / (places @ places))
-    ]
+    squares = ranks @ ranks.astype(float)
+    scores = [ranks @ places * np.sqrt((size - 1) / squares / (places @ places))]
     if shares is not None:
         scores.append((shares.mean() - 0.5) * np.sqrt(12 * size))
     if abs(score := max(scores, key=abs)) > _TREND_SCORE:

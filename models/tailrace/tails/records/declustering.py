@@ -42,8 +42,8 @@ def extremal_index(positions: np.ndarray, years: np.ndarray | None = None) -> fl
         whole, part = np.divmod(years, 1)
         monthly = np.bincount((part * 12).astype(np.int64), minlength=12)
         smooth = np.roll(monthly, 1) + 2 * monthly + np.roll(monthly, -1)
-        passed = np.append(0, smooth.cumsum()) / smooth.sum()
-        clock = whole + np.interp(part * 12, np.arange(13), passed)
+        elapsed = np.append(0, smooth.cumsum()) / smooth.sum()
+        clock = whole + np.interp(part * 12, np.arange(13), elapsed)
         pace = np.diff(clock) / np.maximum(np.diff(years), 1e-12)
     paced = idle * pace
     second = idle.size * paced @ (paced - pace)
@@ -51,7 +51,7 @@ def extremal_index(positions: np.ndarray, years: np.ndarray | None = None) -> fl
 
 
 def note_clusters(index: float, exceedances: int) -> list[Notice]:
-    """A notice if exceedances that were each counted have this low an extremal `index`."""
+    """Warn if exceedances were not declustered, although their extremal `index` is low."""
     if index >= _CLUSTERED or exceedances <= 50:
         return []
     message = (

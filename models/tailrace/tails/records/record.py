@@ -1,4 +1,4 @@
-"""What kind of record a series is, and how much time it really observed.
+"""A series as a record: annual, sampled, a list of events or untimed, and the time it covers.
 
 Times are float days since 1970, so that records of any age and length work.
 """
@@ -24,12 +24,13 @@ _LEAP_DAY = 59
 
 @dataclass(slots=True)
 class Record:
-    """The usable values in time order, turned so that large is extreme."""
+    """The usable values of a series in time order, negated for a lower tail."""
 
     kind: Literal["bare", "annual", "sampled", "events"]
+    """`bare` has no times, and `sampled` is read at regular intervals."""
     values: np.ndarray
     length: float
-    """Years observed, or the number of values if nothing tells."""
+    """Years observed, or the number of values if their rate is unknown."""
     in_years: bool
     name: str | None
     notices: list[Notice]
@@ -43,7 +44,7 @@ class Record:
     dependent: bool = False
     """Whether neighbouring values may belong to one event."""
     clock: tuple[np.ndarray, np.ndarray] | None = None
-    """Knots of the observed days as a function of time."""
+    """The cumulative days observed, as knots of a piecewise linear function of time."""
     season: np.ndarray | None = None
     """Which days of a leap year are normally observed; None if all are."""
 
@@ -167,9 +168,8 @@ def _is_annual(days: np.ndarray, spacing: np.ndarray) -> bool:
         return False
     if spacing.min() >= 360 or np.ptp(days / YEAR - np.arange(days.size)) < 1.2:
         return True
-    crowded = min(
-        np.count_nonzero(np.diff((days + shift) // YEAR) == 0) for shift in range(0, 365, 5)
-    )
+    shifts = range(0, 365, 5)
+    crowded = min(np.count_nonzero(np.diff((days + shift) // YEAR) == 0) for shift in shifts)
     return bool(crowded <= 0.03 * days.size)
 
 
@@ -279,7 +279,7 @@ def _season(clock: tuple[np.ndarray, np.ndarray]) -> np.ndarray | None:
 
 
 def _read_events(record: Record, days: np.ndarray, spacing: np.ndarray) -> None:
-    """A list of events observes all the time between them, but for silences too long for chance."""
+    """A list of events covers all the time between them, except gaps too long to be chance."""
     silent = spacing > max(1.5 * YEAR, 25 * spacing.mean())
     # The record began before its first event and ended after its last.
     margin = max(spacing[~silent].mean(), spacing[spacing > 0].min())

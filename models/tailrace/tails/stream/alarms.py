@@ -34,11 +34,8 @@ def update_episode(state: Any, is_anomaly: bool, value: float, p_value: float) -
     if p_value < state.worst_p or (p_value == state.worst_p and further):
         state.worst_p, state.worst_value = p_value, value
     too_short = state.now - state.episode_time < state.sustain_time
-    if (
-        state.episode == FIRING
-        or too_short
-        or state.anomalies + state.ordinary < state.sustain_count
-    ):
+    too_few = state.anomalies + state.ordinary < state.sustain_count
+    if state.episode == FIRING or too_short or too_few:
         return False
     state.episode = FIRING
     return True

@@ -1,4 +1,4 @@
-"""A stream's clock: which points are new, and how much time they observe."""
+"""A stream's clock: which points are new, and how much time they cover."""
 
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""Notices that a stream moves, and follows its level, scale and seasons."""
+"""Detects drift in a stream, and tracks its level, scale and seasons."""
 
 import math
 from typing import Any
@@ -23,7 +23,7 @@ _LASTING, _LASTING_UNWATCHED, _REMEMBERED = 100, 16, 1000
 
 @inlined
 def chart(state: Any, lane: Any, rank: float) -> None:
-    """Moving averages that stay near 0 for independent points of any one distribution.
+    """Control charts: moving averages that stay near 0 for i.i.d. points.
 
     They average a point's rank (from -0.5 to 0.5), its square, and its product with the last.
     """
@@ -83,7 +83,7 @@ def follow(state: Any, value: float, residual: float, spread: float, severity: f
         state.levels[at] += LEVEL_RATES[at] * miss
     # A stuck or idle stream says nothing about its scale, which would shrink to nothing.
     if value != state.last_value:
-        # Lone spikes may be the stream's habit, and then they belong in its scale.
+        # Lone spikes may be normal for the stream, and then they belong in its scale.
         clip = (_SPIKE_CLIP if state.streak < 2 else _CLIP) * width if width else error
         state.changes += 1
         rate = _SCALE_RATE if state.changes > 512 else 4 / (state.changes + 8)

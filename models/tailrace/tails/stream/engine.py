@@ -1,4 +1,4 @@
-"""The loop over a stream's points. Each is judged against the state before it, then learned."""
+"""The loop over a stream's points. Each is scored against the earlier state, then learned."""
 
 import math
 from typing import Any
@@ -9,7 +9,7 @@ from tailrace.tails.compiled import inlined, inner, kernel
 from tailrace.tails.stream import alarms, clock, drift, sketch, tail
 from tailrace.tails.stream.learning import learn
 from tailrace.tails.stream.settings import GREATEST_RATE, LEAST_RATE
-from tailrace.tails.stream.state import INDEX, LOWER, RAW, RESIDUAL, TIME, UPPER, VALUE
+from tailrace.tails.stream.state import INDEX, LOWER, QUIET, RAW, RESIDUAL, TIME, UPPER, VALUE
 
 P_VALUE, LEVEL = 0, 1  # the rows of the answers: a p-value, then a level for each side
 
@@ -17,12 +17,12 @@ _LARGEST = 1e100  # beyond this, sums and squares could overflow
 _GROWTH, _LONGEST_WAIT = 0.15, 16_384
 _FEWEST_RESIDUALS, _ENOUGH_IDLE = 100, 20_000
 _SETTLING = 200  # points, until the level and scale have left their starting values behind
-# Following a stream would hide a slow climb to a record. So the raw values may flag the first
-# point of one, at this share of the rate, after a quiet of this share of the usual one.
+# Following the level would hide a slow climb to a new high. So the raw values may flag its first
+# point, at this share of the rate, once this share of the usual wait has gone by without one.
 _RAW_SHARE = 0.5
-# Without noise, as on a counter's ramp, residuals differ only by rounding. Learning them a little
-# blurred keeps the alarm level clear of that.
-_BLUR = 0.05
+# Without noise, as on a counter's ramp, residuals differ only by rounding. Learning them with a
+# little jitter keeps the alarm level clear of that.
+_JITTER = 0.05
 
 
 @kernel
@@ -72,10 +72,10 @@ def run(
         residual = min(max((value - centre) / width, -_LARGEST), _LARGEST) if width > 0 else 0.0
         raw_at = sketch.locate(raw, value)
         is_raw_extreme = value > raw.alarm[UPPER] or -value > raw.alarm[LOWER]
-        lane, judged = (raw, value) if is_steady else (residuals, residual)
+        lane, scored = (raw, value) if is_steady else (residuals, residual)
         at = raw_at if is_steady else sketch.locate(residuals, residual)
-        above = sketch.weights_above(lane, at, judged)
-        p_value = _p_value(state, lane, above, judged) if is_warm else math.nan
+        above = sketch.weights_above(lane, at, scored)
+        p_value = _p_value(state, lane, above, scored) if is_warm else math.nan
         is_departure = p_value < state.rate
         if is_warm and is_raw_extreme and raw_may_flag and not is_steady:
             raw_p = _p_value(state, raw, sketch.weights_above(raw, raw_at, value), value)
@@ -85,9 +85,8 @@ def run(
         if not is_new:
             continue
 
-        if (is_anomaly or state.episode) and alarms.update_episode(
-            state, is_anomaly, given, p_value
-        ):
+        in_episode = is_anomaly or state.episode != QUIET
+        if in_episode and alarms.update_episode(state, is_anomaly, given, p_value):
             alarms.write_event(state, row, events[event_count])
             event_count += 1
         state.count += 1
@@ -105,10 +104,10 @@ def run(
             if state.season_slots and state.streak < 3:
                 drift.follow_spread(state, seasons[0], residual)
         if not is_steady or (width > 0 and _wants_idle_residuals(state, residuals)):
-            is_smooth = abs(residual - state.last_residual) < _BLUR / 10
+            is_smooth = abs(residual - state.last_residual) < _JITTER / 10
             state.last_residual = residual
             if is_smooth:
-                residual += _BLUR * (state.count * 633 % 1024 / 1024 - 0.5)
+                residual += _JITTER * (state.count * 633 % 1024 / 1024 - 0.5)
             if is_smooth or is_steady:
                 at = sketch.locate(residuals, residual)
             learn(state, residuals, at, residual, True)
@@ -125,7 +124,7 @@ def run(
 
 @inlined
 def _wants_idle_residuals(state: Any, residuals: Any) -> bool:
-    """A steady stream learns enough residuals to be ready for the day on which it moves."""
+    """A steady stream learns some residuals in advance, in case it starts to drift."""
     return state.follows_drift and state.changes > _SETTLING and residuals.total < _ENOUGH_IDLE
 
 
@@ -161,7 +160,7 @@ def _keep_peaks(state: Any, peaks: np.ndarray, value: float) -> bool:
 
 @inner
 def _review(state: Any, raw: Any, residuals: Any) -> bool:
-    """What happens at fixed counts. Returns whether the seasons are due to be found again."""
+    """Test for drift and refit, every 16 points. Returns whether seasons are due a refit."""
     if state.lane == RAW and state.follows_drift and state.count > 2 * drift.FIRST_POINTS:
         if drift.charts_show_drift(state, raw):
             state.drift_found = 1
@@ -175,7 +174,7 @@ def _review(state: Any, raw: Any, residuals: Any) -> bool:
             if not is_steady:
                 residuals.next_refit = 0
         _refit(state, raw, state.rate * (1 if is_steady else _RAW_SHARE), _GROWTH)
-    if state.season_changed:  # the residuals are now others, and the old ones serve only as a start
+    if state.season_changed:  # the residuals have changed, so the old ones serve only as a start
         sketch.forget(residuals, float(_FEWEST_RESIDUALS))
         state.season_changed = residuals.next_refit = 0
     is_wanted = not is_steady or _FEWEST_RESIDUALS <= residuals.total < _ENOUGH_IDLE

@@ -1,6 +1,6 @@
-"""How a point enters a lane, so that no wild value and no incident can blind the detector.
+"""Adds a point to a lane, so that neither an outlier nor an incident can blind the detector.
 
-An anomaly counts only as beyond the alarm level: leaving it out would make the level sink. And
+An anomaly is censored at the alarm level: leaving it out would make the level sink. And
 anomalies draw on an allowance that refills at a few times the false-alarm rate, so a long run of
 them counts for no more than chance could explain.
 """
@@ -35,7 +35,7 @@ def _learn_anomaly(state: Any, lane: Any, at: int, value: float, is_guarded: boo
     lane.last_anomaly = state.count
     lane.recent = 1 + lane.recent * math.exp(-waited / _RECENT)
     if lane.recent > _RECENT / 2 and not state.streak and state.episode != PENDING:
-        # Half of the recent points: this is how things now are, and nothing else follows it.
+        # Half of the recent points are anomalies and no drift is tracked, so take them as normal.
         lane.overdrawn_until = 0
         sketch.add(lane, at, value, 1.0, False)
         if is_guarded or not state.follows_drift:

@@ -46,6 +46,7 @@ def thinned(state: Any, peaks: np.ndarray, declustered: bool) -> np.ndarray:
 
 
 def laid_out(state: Any, sides: list[np.ndarray]) -> np.ndarray:
+    """One array with each side's peaks, followed by its spare room."""
     peaks = np.zeros((state["peak_room"].sum(), 3))
     for side, rows in enumerate(sides):
         peaks_of(state, peaks, side)[:] = rows

@@ -11,7 +11,7 @@ _GAIN = 0.85  # a profile must cut the error to this share
 
 
 def renew_seasons(state: Any, seasons: Any) -> None:
-    """Put the profile that is best now in use, without a step in what is expected."""
+    """Switch to the best seasonal profile, without a jump in the expected value."""
     # Four times a day at first. Later a profile changes slowly, and back-fills must be fast.
     state["seasons_due"] = state["now"] + min(max(state["observed"] / 8, DAY / 4), 7 * DAY)
     state["seasons_due_count"] = state["count"] + min(state["count"] // 20, 4000)
@@ -43,10 +43,10 @@ def find_profile(means: np.ndarray, slot: int) -> np.ndarray:
     if known.size < 14:
         return np.empty(0)
     low, high = known[known.size // 50], known[-1 - known.size // 50]
-    values = np.clip(values - low, low - high, 2 * (high - low))  # a wild value is no season
+    values = np.clip(values - low, low - high, 2 * (high - low))  # an outlier is no season
     weekly = _detrended(values, WEEK_SLOTS)
-    rivals = _error(weekly, 0), _error(weekly, DAY_SLOTS)
-    if _error(weekly, WEEK_SLOTS) < _GAIN * min(rivals):
+    simpler = _error(weekly, 0), _error(weekly, DAY_SLOTS)
+    if _error(weekly, WEEK_SLOTS) < _GAIN * min(simpler):
         return _medians(weekly, WEEK_SLOTS, slot)
     daily = _detrended(values[-_DAYS_USED * DAY_SLOTS :], DAY_SLOTS)
     if _error(daily, DAY_SLOTS) < _GAIN * _error(daily, 0):
@@ -71,11 +71,11 @@ def _error(values: np.ndarray, period: int) -> float:
         return float(np.abs(values[known]).mean()) if known.any() else 0.0
     cycles, known = np.where(known, values, 0).reshape(-1, period), known.reshape(-1, period)
     others = known.sum(axis=0) - 1
-    judged = known & (others > 0)
-    if not judged.any() or judged.sum() < 0.9 * known.sum():
+    testable = known & (others > 0)
+    if not testable.any() or testable.sum() < 0.9 * known.sum():
         return np.inf
     predicted = (cycles.sum(axis=0) - cycles) / np.maximum(others, 1)
-    return float(np.abs(cycles - predicted)[judged].mean())
+    return float(np.abs(cycles - predicted)[testable].mean())
 
 
 def _medians(values: np.ndarray, period: int, slot: int) -> np.ndarray:

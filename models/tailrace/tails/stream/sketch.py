@@ -65,7 +65,7 @@ def add(lane: Any, at: int, value: float, weight: float, is_censored: bool) -> N
 
 @inner
 def freeze(lane: Any) -> None:
-    """Take the present weights as those that points are judged against."""
+    """Snapshot the weights. Points are scored against the snapshot until the next refit."""
     above = square = 0.0
     for at in range(lane.size - 1, -1, -1):
         lane.more_than[at] = above

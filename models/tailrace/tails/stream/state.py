@@ -3,6 +3,9 @@
 Times are microseconds since 1970. Pairs are for the upper and the lower side; on the lower side
 values are negated, so that large is extreme on both. Stored streams are read by these field
 names: a field may be added, but keeps its name, shape and meaning.
+
+A lane is one learned distribution. A stream has two: of its raw values, and of their residuals
+from the moving level and season. Points are scored against the second once drift has been found.
 """
 
 import numpy as np
@@ -47,7 +50,7 @@ LANE = _record(
     recent=F,
     drawn=F,
     overdrawn_until=N,
-    # The same as of the last refit, which is what points are judged against.
+    # The same as of the last refit, which is what points are scored against.
     frozen_total=F,
     at_least=(F, KNOTS),
     more_than=(F, KNOTS),

@@ -321,7 +321,7 @@ class Stream:
         return _SIDES[tail or watched[0]]
 
     def _preview(self) -> np.ndarray:
-        """The answers for a gap, which changes nothing but the copy of the state given to it."""
+        """The next point's alarm levels, from running a gap through a copy of the state."""
         answers, held = np.empty((3, 1)), (self._lanes, self._seasons, self._peaks)
         unused = np.empty(1, np.bool_), np.empty((1, alarms.EVENT_FIELDS))
         engine.run(self._states.copy(), *held, np.full(1, np.nan), _NO_TIMES, 0, answers, *unused)

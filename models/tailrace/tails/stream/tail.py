@@ -18,10 +18,9 @@ MOST_CENSORED = 0.005
 """Whatever the false-alarm rate, no more than this share of ordinary points is censored."""
 
 _FEWEST_EXCESSES = 5
-_CLIFF = 8.0  # an excess this many times the next is taken for a wild value
-_CENSORED_REACH = (
-    1.5  # a young stream's alarm level is far out, and an anomaly must not pull so far
-)
+_CLIFF = 8.0  # an excess this many times the next is taken for an outlier
+# A young stream's alarm level is far out, and a value censored there must not pull the fit so far.
+_CENSORED_REACH = 1.5
 _TIED = 2.5
 _PRIOR_SHAPE, _PRIOR_DEVIATION = 0.1, 0.65
 _NEGLIGIBLE = 9.0  # in log posterior
@@ -102,10 +101,8 @@ def _beyond(lane: Any, side: int, depth: int) -> float:
 def _threshold(lane: Any, side: int, wanted: float) -> int:
     """The first knot with enough weight beyond it, or a heap of ties such as all the zeros."""
     for depth in range(lane.size - 1):
-        if (
-            _beyond(lane, side, depth) >= wanted
-            or lane.atoms[_knot(lane, side, depth)] > 4 * wanted
-        ):
+        is_heap = lane.atoms[_knot(lane, side, depth)] > 4 * wanted
+        if is_heap or _beyond(lane, side, depth) >= wanted:
             return depth
     return lane.size - 1
 
@@ -153,17 +150,17 @@ def _excesses(lane: Any, side: int, threshold: int, limit: int) -> np.ndarray:
     """Rows of excess, weight and the part of it that is not censored, the largest excess first."""
     rows, origin = np.empty((1 + 2 * (threshold - limit), 3)), lane.origin[side]
     top = _value(lane, side, limit) + lane.half_step[side] - origin
-    _set(rows, 0, top, _beyond(lane, side, limit), 0.0)
+    _set_row(rows, 0, top, _beyond(lane, side, limit), 0.0)
     size = 1
     for depth in range(limit, threshold):
         at, value = _knot(lane, side, depth), _value(lane, side, depth)
         excess = max(value - origin, 0.0)
-        _set(rows, size, excess, lane.atoms[at] + lane.censored[at], lane.atoms[at])
+        _set_row(rows, size, excess, lane.atoms[at] + lane.censored[at], lane.atoms[at])
         size += 1
         gap = _inner_gap(lane, side, depth)
         if gap > 0:
             middle = (value + _value(lane, side, depth + 1)) / 2
-            _set(rows, size, max(middle - origin, 0.0), gap, gap)
+            _set_row(rows, size, max(middle - origin, 0.0), gap, gap)
             size += 1
     return rows[:size]
 
@@ -186,20 +183,19 @@ def _spread_censored(lane: Any, side: int, threshold: int) -> None:
 
 
 @inner
-def _set(rows: np.ndarray, row: int, excess: float, weight: float, exact: float) -> None:
+def _set_row(rows: np.ndarray, row: int, excess: float, weight: float, exact: float) -> None:
     rows[row, _EXCESS], rows[row, _WEIGHT], rows[row, _EXACT] = excess, weight, exact
 
 
 @inner
-def _stretched(theta: float, excess: float) -> float:
-    """log(1 + theta y), kept from being exactly 0 / 0 by thetas that are never 0."""
-    return (
-        math.log1p(theta * excess) if abs(theta * excess) < 1e-4 else math.log(1 + theta * excess)
-    )
+def _log1p_product(theta: float, excess: float) -> float:
+    """log(1 + theta y). Callers can divide it by theta, which is never exactly 0."""
+    product = theta * excess
+    return math.log1p(product) if abs(product) < 1e-4 else math.log(1 + product)
 
 
 @inner
-def _posterior(rows: np.ndarray, exact: float, reach: float) -> tuple[float, float, float]:
+def _log_posterior(rows: np.ndarray, exact: float, reach: float) -> tuple[float, float, float]:
     """Log posterior, theta and exposure where log(1 + theta y) is `reach` at the largest excess.
 
     The priors are normal on the shape and flat on the log of the scale.
@@ -208,9 +204,9 @@ def _posterior(rows: np.ndarray, exact: float, reach: float) -> tuple[float, flo
     theta = math.expm1(reach if abs(reach) > 1e-9 else 1e-9) / top
     total = jacobian = 0.0
     for row in range(rows.shape[0]):
-        stretched = _stretched(theta, rows[row, _EXCESS])
-        total += rows[row, _WEIGHT] * stretched
-        jacobian += rows[row, _EXACT] * stretched
+        log_term = _log1p_product(theta, rows[row, _EXCESS])
+        total += rows[row, _WEIGHT] * log_term
+        jacobian += rows[row, _EXACT] * log_term
     prior = -0.5 * ((total / exact - _PRIOR_SHAPE) / _PRIOR_DEVIATION) ** 2 + reach
     return prior - (exact - 1) * math.log(total / theta / top) - jacobian, theta, total / theta
 
@@ -222,27 +218,26 @@ def _average_over_theta(lane: Any, side: int, rows: np.ndarray, exact: float) ->
     least, greatest = 0.0 if lane.half_step[side] > rows[0, _EXCESS] / 20 else -25.0, 30.0
     low, high = least, greatest
     mode = low + _GOLDEN * (high - low)
-    height = _posterior(rows, exact, mode)[0]
+    at_mode = _log_posterior(rows, exact, mode)[0]
     for _ in range(16):  # golden-section search
         trial = low + high - mode
-        trial_height = _posterior(rows, exact, trial)[0]
-        if trial_height > height:
-            mode, trial, height = trial, mode, trial_height
+        at_trial = _log_posterior(rows, exact, trial)[0]
+        if at_trial > at_mode:
+            mode, trial, at_mode = trial, mode, at_trial
         low, high = (trial, high) if trial < mode else (low, trial)
     for direction in (-1.0, 1.0):
         width = 1.0
         for _ in range(3):  # as if the log posterior were a parabola
             end = min(max(mode + direction * width, least), greatest)
-            drop = max(height - _posterior(rows, exact, end)[0], 0.1)
+            drop = max(at_mode - _log_posterior(rows, exact, end)[0], 0.1)
             width *= math.sqrt(_NEGLIGIBLE / drop)
         low, high = high, min(max(mode + direction * width, least), greatest)
     total = 0.0
     for part in range(COMPONENTS):
         reach = low + (high - low) * (part + 0.5) / COMPONENTS
-        log_weight, lane.thetas[side, part], lane.exposures[side, part] = _posterior(
-            rows, exact, reach
-        )
-        lane.weights[side, part] = math.exp(min(max(log_weight - height, -300.0), 300.0))
+        log_weight, theta, exposure = _log_posterior(rows, exact, reach)
+        lane.thetas[side, part], lane.exposures[side, part] = theta, exposure
+        lane.weights[side, part] = math.exp(min(max(log_weight - at_mode, -300.0), 300.0))
         total += lane.weights[side, part]
     for part in range(COMPONENTS):
         lane.weights[side, part] /= total
@@ -256,7 +251,7 @@ def _tail_probability(lane: Any, side: int, value: float) -> float:
     for part in range(COMPONENTS):
         theta = lane.thetas[side, part]
         if theta * excess > -1:
-            exposure = _stretched(theta, excess) / theta / lane.exposures[side, part]
+            exposure = _log1p_product(theta, excess) / theta / lane.exposures[side, part]
             survival += lane.weights[side, part] * (1 + exposure) ** -lane.exponent[side]
     return max(lane.share[side] * survival, _SMALLEST_P)
 

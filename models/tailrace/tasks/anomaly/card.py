@@ -23,8 +23,8 @@ def tables(manifest: Manifest, validation: Validation) -> list[Table]:
     if faces := manifest.validation.tables.get("extreme_together"):
         rows = [[printable(name), brief(n), percent(share)] for name, n, share in rows_of(faces)]
         headers = ["Columns", "Training rows", "Share of extreme rows"]
-        found += [Table("Extreme together", headers, rows)] * bool(rows)
-    return found
+        found.append(Table("Extreme together", headers, rows))
+    return [table for table in found if table.rows]
 
 
 def facts(manifest: Manifest, validation: Validation) -> list[tuple[str, str]]:

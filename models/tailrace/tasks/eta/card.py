@@ -1,16 +1,16 @@
 """An eta map's part of a model card."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import plotly.graph_objects as go
 
 from tailrace.bundle.manifest import Manifest
 from tailrace.evaluate.validation import Validation
 from tailrace.report.field_panels import curves_figure, grid_fact, map_panels
+from tailrace.report.maps import point_map
 from tailrace.report.wording import Panel, Table, cell_text, printable
 from tailrace.tasks.eta.schema import EtaDetails
-
-if TYPE_CHECKING:
-    import plotly.graph_objects as go
 
 _SCORES = {"tail_error": "Distance from the reference's tail", "rmse": "RMSE", "ssim": "SSIM"}
 _MAPS = {"real": "real", "eta": "eta map", "plain": "plain map"}
@@ -91,13 +91,9 @@ def panels(manifest: Manifest, validation: Validation) -> list[Panel]:
     caption = "Where maps from different seeds differ on extreme inputs: measure there next."
     if grid is not None:
         worst = "The most severe field that was not trained on."
-        found += map_panels(
-            grid,
-            [
-                (label.capitalize(), validation.tables["example"][name], worst)
-                for name, label in _MAPS.items()
-            ],
-        )
+        example = validation.tables["example"]
+        maps = [(label.capitalize(), example[name], worst) for name, label in _MAPS.items()]
+        found += map_panels(grid, maps)
         found += map_panels(grid, [("Disagreement", spread["spread"], caption)]) if spread else []
     elif spread:
         found.append(Panel(partial(_disagreement, spread), caption))
@@ -108,9 +104,7 @@ def _levels_panel(title: str, rates: Any, curves: dict[str, Any], caption: str) 
     return Panel(partial(curves_figure, title, ("One row in", rates), "Severity", curves), caption)
 
 
-def _disagreement(table: dict[str, Any]) -> "go.Figure":
-    from tailrace.report.maps import point_map
-
+def _disagreement(table: dict[str, Any]) -> go.Figure:
     axes = [(name.removeprefix("input "), table[name]) for name in table if name != "spread"]
     x, y = [*axes, ("spread", table["spread"])][:2]
     return point_map(x, y, table["spread"], "Disagreement")

@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import plotly.graph_objects as go
 
 from tailrace.bundle.manifest import Manifest
 from tailrace.evaluate.validation import Validation, rows_of
+from tailrace.report.style import add_line, add_points, new_figure
 from tailrace.report.wording import Panel, Table, brief, cell_text, printable
 from tailrace.tasks.predict.schema import PredictDetails
-
-if TYPE_CHECKING:
-    import plotly.graph_objects as go
 
 _FIGURES = {
     "mean_error": "Mean absolute error",
@@ -21,7 +21,7 @@ _FIGURES = {
     "false_alarms": "False alarms",
 }
 _OF_TRAINING = {
-    "choice": ("Trained without the outer shell, scored on it", ["Method", "Loss"]),
+    "choice": ("Validation on the outermost rows, held out", ["Method", "Loss"]),
     "ends": ("Growth beyond the data", ["Column", "Side", "The target", "Growth"]),
     "extreme_classes": ("Classes of the largest training rows", ["Class", "Rows"]),
 }
@@ -71,15 +71,8 @@ def panels(manifest: Manifest, validation: Validation) -> list[Panel]:
     return [Panel(draw, "Each point is the mean of a group of rows. It should lie near the line.")]
 
 
-def _agreement(table: Mapping[str, list[Any]], x_title: str, y_title: str) -> "go.Figure":
-    from tailrace.report.style import ACCENT, INK, new_figure
-
+def _agreement(table: Mapping[str, list[Any]], x_title: str, y_title: str) -> go.Figure:
     figure, x = new_figure("Predicted and observed", x_title, y_title), table["predicted"]
-    figure.add_scatter(x=x, y=x, mode="lines", line={"color": ACCENT}, hoverinfo="skip")
-    return figure.add_scatter(
-        x=x,
-        y=table["observed"],
-        mode="markers",
-        marker={"color": INK, "size": 7},
-        hovertemplate="%{x:,.3~r}, %{y:,.3~r}<extra></extra>",
-    )
+    add_line(figure, x, x)
+    add_points(figure, x, table["observed"])
+    return figure

@@ -1,23 +1,24 @@
 """The quantile task's part of a model card."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import plotly.graph_objects as go
 
 from tailrace.bundle.manifest import Manifest
 from tailrace.evaluate.validation import Validation, rows_of
 from tailrace.report.rate_figures import rates_figure
+from tailrace.report.style import ACCENT, MARK, MUTED, as_text, new_figure
 from tailrace.report.wording import Panel, Table, brief, printable
-
-if TYPE_CHECKING:
-    import plotly.graph_objects as go
 
 _DRIVERS_LISTED = 10
 
 
 def tables(manifest: Manifest, validation: Validation) -> list[Table]:
     found = {name: rows_of(table) for name, table in validation.tables.items()}
+    fitted = {name: rows_of(table) for name, table in manifest.validation.tables.items()}
+    drivers = [[printable(name), f"{s:.0%}"] for name, s in found["drivers"] if s > 0.005]
     listed = [
         Table(
             "Rows beyond their quantile",
@@ -30,7 +31,7 @@ def tables(manifest: Manifest, validation: Validation) -> list[Table]:
         ),
         Table(
             "Tail calibration",
-            ["Level passed by", "Rows", "Occurrence (ideally 1)", "Severity error (ideally 0)"],
+            ["Level exceeded by", "Rows", "Occurrence (ideally 1)", "Severity error (ideally 0)"],
             [
                 [f"{rate:.0%} in training", f"{rows:,.0f}", f"{ratio:.2f}", f"{error:.2f}"]
                 for rate, rows, ratio, error in found["calibration"]
@@ -41,21 +42,10 @@ def tables(manifest: Manifest, validation: Validation) -> list[Table]:
             ["Probability", "Loss saved"],
             [[f"{at:g}", f"{skill:.1%}"] for at, skill in found["skill"] if skill is not None],
         ),
-        Table(
-            "What drives the tail",
-            ["Column", "Share"],
-            [
-                [printable(name), f"{share:.0%}"]
-                for name, share in found["drivers"]
-                if share > 0.005
-            ][:_DRIVERS_LISTED],
-        ),
-    ]
-    fitted = {name: rows_of(table) for name, table in manifest.validation.tables.items()}
-    listed += [
+        Table("What drives the tail", ["Column", "Share"], drivers[:_DRIVERS_LISTED]),
         Table(
             "Candidates for the tail",
-            ["Method", "Held-out log likelihood over a constant GPD", "Weight"],
+            ["Method", "Held-out log-likelihood over a constant GPD", "Weight"],
             [[name, f"{gain:+.1f}", f"{w:.0%}"] for name, gain, w in fitted.get("candidates", [])],
         ),
         Table(
@@ -78,12 +68,13 @@ def tables(manifest: Manifest, validation: Validation) -> list[Table]:
 def facts(manifest: Manifest, validation: Validation) -> list[tuple[str, str]]:
     assert manifest.target is not None
     settings, body = manifest.settings, rows_of(manifest.validation.tables["body"])
-    horizon = f"{settings['horizon']} ahead, from the latest {settings['window']} rows"
+    found = [("Target", f"{printable(manifest.target.name)}, {settings['tail']} tail")]
+    if horizon := settings["horizon"]:
+        found.append(("Forecast", f"{horizon} ahead, from the latest {settings['window']} rows"))
     return [
-        ("Target", f"{printable(manifest.target.name)}, {settings['tail']} tail"),
-        *[("Forecast", horizon)] * bool(settings["horizon"]),
+        *found,
         ("Body", ", ".join(f"{name} {weight:.0%}" for name, weight in body)),
-        ("Threshold", f"passed by {100 * settings['tail_fraction']:.2g}% of rows"),
+        ("Threshold", f"exceeded by {100 * settings['tail_fraction']:.2g}% of rows"),
         ("Median shape", brief(validation.figures["median_shape"], 2)),
     ]
 
@@ -101,7 +92,7 @@ def panels(manifest: Manifest, validation: Validation) -> list[Panel]:
         ),
         Panel(
             partial(_severity, validation.tables["severity"]),
-            "Among the rows that pass a high level: the share that stay within each quantile of "
+            "Among the rows that exceed a high level: the share that stay within each quantile of "
             "the excess that was predicted for them. Below the line, extremes were underrated.",
         ),
         Panel(
@@ -112,9 +103,7 @@ def panels(manifest: Manifest, validation: Validation) -> list[Panel]:
     ]
 
 
-def _severity(curves: dict[str, list[Any]]) -> "go.Figure":
-    from tailrace.report.style import ACCENT, MARK, MUTED, new_figure
-
+def _severity(curves: dict[str, list[Any]]) -> go.Figure:
     figure = new_figure("Severity", "Predicted share", "Observed share")
     ideal = {"color": MUTED, "width": 1, "dash": "dot"}
     figure.add_scatter(x=[0, 1], y=[0, 1], mode="lines", line=ideal, showlegend=False)
@@ -124,9 +113,7 @@ def _severity(curves: dict[str, list[Any]]) -> "go.Figure":
     return figure.update_layout(showlegend=True)
 
 
-def _drivers(table: dict[str, list[Any]]) -> "go.Figure":
-    from tailrace.report.style import ACCENT, as_text, new_figure
-
+def _drivers(table: dict[str, list[Any]]) -> go.Figure:
     figure = new_figure("Drivers", "Share", "")
     names, shares = table["column"][:_DRIVERS_LISTED], table["share"][:_DRIVERS_LISTED]
     figure.add_bar(x=shares, y=[*map(as_text, names)], orientation="h", marker={"color": ACCENT})

@@ -1,17 +1,16 @@
 """The scenario task's part of a model card: generated rows beside held-out ones."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import plotly.graph_objects as go
 
 from tailrace.bundle.manifest import Manifest
 from tailrace.evaluate.validation import Validation, rows_of
+from tailrace.report.style import add_band, add_line, add_points, as_text, new_figure
 from tailrace.report.wording import Panel, Table, brief, printable
 from tailrace.tasks.scenario.schema import ScenarioDetails
-
-if TYPE_CHECKING:
-    import plotly.graph_objects as go
 
 _BAND = "The band holds 95% of samples of this size, if the model is right."
 _TAILS_LISTED = 12
@@ -22,7 +21,7 @@ def tables(manifest: Manifest, validation: Validation) -> list[Table]:
         [printable(name), *(brief(tail[key]) for key in ("threshold", "scale", "shape"))]
         for name, tail in list(manifest.tail_parameters.items())[:_TAILS_LISTED]
     ]
-    found = [Table("Tails", ["Column", "Threshold", "Scale", "Shape"], tails)] * bool(tails)
+    found = [Table("Tails", ["Column", "Threshold", "Scale", "Shape"], tails)] if tails else []
     if (tried := validation.tables.get("candidates")) is not None:
         rows = [
             [printable(columns), str(method), brief(float(gain or 0)), str(kept)]
@@ -37,9 +36,8 @@ def facts(manifest: Manifest, validation: Validation) -> list[tuple[str, str]]:
     severity, tail = manifest.settings["severity"], manifest.settings["tail"]
     named = printable(severity) if isinstance(severity, str) else "weighted sum"
     events, unit = events_a_row(manifest)
-    found = [("Severity", f"{named}, {tail} tail"), ("Periods", f"in {unit}")]
-    if unit == "years":
-        found[-1] = ("Periods", f"in years, of {brief(events)} independent rows each")
+    each = f", of {brief(events)} independent rows each" if unit == "years" else ""
+    found = [("Severity", f"{named}, {tail} tail"), ("Periods", f"in {unit}{each}")]
     if (error := validation.figures.get("chi_error_at_0.9")) is not None:
         found.append(("Mean error of chi at 0.9", brief(error, 2)))
     return found
@@ -49,7 +47,7 @@ def panels(manifest: Manifest, validation: Validation) -> list[Panel]:
     found = [
         Panel(
             partial(_levels, validation.tables["severity"], *events_a_row(manifest)),
-            f"The severity that is passed once in a period: generated (line), real (dots). {_BAND}",
+            f"The severity exceeded once in a period: generated (line), real (dots). {_BAND}",
         )
     ]
     for name, table in validation.tables.items():
@@ -68,41 +66,33 @@ def panels(manifest: Manifest, validation: Validation) -> list[Panel]:
 
 
 def events_a_row(manifest: Manifest) -> tuple[float, str]:
-    """What turns the chance of a row into a rate of events, and the unit of its inverse."""
+    """The number of independent rows per unit of return period, and that unit."""
     details = ScenarioDetails.of(manifest)
     index = details.extremal_indices.get("trained", (1, 1))[manifest.settings["tail"] == "upper"]
     per_year = details.observations_per_year
     return (per_year or 1) * index, "observations" if per_year is None else "years"
 
 
-def _levels(table: Any, events: float, unit: str) -> "go.Figure":
+def _levels(table: Any, events: float, unit: str) -> go.Figure:
     periods = 1 / (np.array(table["rarity"]) * events)
     figure = _beside("Return levels of the severity", f"Period, {unit}", "Severity", periods, table)
     return figure.update_layout(xaxis={"type": "log", "dtick": 1, "tickformat": "~g"})
 
 
-def _chi(table: Any, side: str) -> "go.Figure":
+def _chi(table: Any, side: str) -> go.Figure:
     rarity = 1 - np.array(table["level"])
     figure = _beside(f"Joint {side} extremes", "Share of rows in the tail", "chi", rarity, table)
     axis = {"type": "log", "autorange": "reversed", "tickvals": rarity, "tickformat": "~g"}
     return figure.update_layout(xaxis=axis, yaxis={"range": [0, 1]})
 
 
-def _quantiles(table: Any, name: str) -> "go.Figure":
-    from tailrace.report.style import as_text
-
+def _quantiles(table: Any, name: str) -> go.Figure:
     return _beside(f"Tails of {as_text(name)}", "Generated", "Real", table["generated"], table)
 
 
-def _beside(title: str, x_title: str, y_title: str, x: Any, table: Any) -> "go.Figure":
-    from tailrace.report.style import ACCENT, INK, add_band, new_figure
-
+def _beside(title: str, x_title: str, y_title: str, x: Any, table: Any) -> go.Figure:
     figure = new_figure(title, x_title, y_title)
     add_band(figure, x, table["low"], table["high"])
-    for name, look in (
-        ("generated", {"mode": "lines", "line": {"color": ACCENT}}),
-        ("real", {"mode": "markers", "marker": {"color": INK, "size": 6}}),
-    ):
-        hover = f"{name.title()} %{{y:.4~g}}<extra></extra>"
-        figure.add_scatter(x=list(x), y=table[name], hovertemplate=hover, **look)
+    add_line(figure, list(x), table["generated"], "Generated %{y:.4~g}")
+    add_points(figure, list(x), table["real"], "Real %{y:.4~g}")
     return figure

@@ -46,9 +46,7 @@ def facts(manifest: Manifest, validation: Validation) -> list[tuple[str, str]]:
         name = printable(eta.reference.name)
         found.append(("Reference", f"{name}. It is a hypothesis, and sets the size of storms."))
     if process := storms.variogram:
-        found.append(
-            ("Variogram", ", ".join(f"{name} {cell_text(value)}" for name, value in process))
-        )
+        found.append(("Variogram", ", ".join(f"{name} {cell_text(v)}" for name, v in process)))
     if (error := validation.figures.get("chi_error")) is not None:
         found.append(("Mean error of chi by distance", cell_text(error, 2)))
     return found
@@ -84,7 +82,7 @@ def panels(manifest: Manifest, validation: Validation) -> list[Panel]:
         ("A generated storm", example["generated"], "The most severe of the generated fields."),
     ]
     usual = [
-        (f"{side.capitalize()} cells", cells[side], "The value that 1 field in 10 passes.")
+        (f"{side.capitalize()} cells", cells[side], "The value that 1 field in 10 exceeds.")
         for side in sides
     ]
     return [
