@@ -7,7 +7,7 @@ import numba
 
 # `error_model="numpy"` makes a division by zero give infinity, which the optimiser steps back from.
 _FLAGS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_INNER_FLAGS = _FLAGS | {"no_cpython_wrapper": True}
+_INNER_FLAGS: dict[str, Any] = _FLAGS | {"no_cpython_wrapper": True}
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
