@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mypy import api
 
-# With --warn-unused-ignores, each `type: ignore` asserts that its line is refused.
+# Unused ignores are errors, so each `type: ignore` asserts that its line is refused.
 PROGRAM = """
 from typing import assert_type
 
@@ -61,5 +61,7 @@ def use(frame: pd.DataFrame, either: pd.DataFrame | xr.Dataset, polars: pl.DataF
 def test_results_are_inferred_and_misspelt_settings_refused(tmp_path, monkeypatch):
     monkeypatch.chdir(Path(__file__).parents[2])
     (program := tmp_path / "program.py").write_text(PROGRAM)
-    found, _, status = api.run(["--warn-unused-ignores", "--follow-imports=silent", str(program)])
-    assert status == 0, found
+    # With the project's own options, so that mypy's cache is shared.
+    found, failure, _ = api.run([str(program)])
+    assert "1 source file" in found, failure
+    assert "program.py" not in found
