@@ -25,7 +25,7 @@ USUAL_CODES = _with_float32(
     + [-99, -99.9, -99.99, -99.999, -777, -888, -7777, -8888, -9998, -32767, -32768, -2147483648]
 )
 SCREENED = USUAL_CODES | {-1.0}
-"""An array is searched for codes if it starts or ends at one of these."""
+"""An array is searched for codes only if its minimum or maximum is one of these."""
 # Measurements take these values often enough that they need stronger evidence.
 _SHORT_CODES = _with_float32([99, 99.9, 99.99, 99.999, -9, -9.9, -9.99, -9.999, 32767, 65535])
 _ALL_CODES = np.array(sorted(USUAL_CODES | _SHORT_CODES))

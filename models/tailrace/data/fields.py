@@ -1,4 +1,4 @@
-"""Fields in, from xarray, an array or a table of stations: one checked array, rows first."""
+"""Convert xarray data, an array or a table of stations to one checked array of fields."""
 
 import re
 from typing import Any, NamedTuple
@@ -25,7 +25,7 @@ _AXES = {
 
 
 class Fields(NamedTuple):
-    """One variable over a grid or a network of stations, many times over."""
+    """Repeated observations of one variable over a grid or a network of stations."""
 
     array: "xr.DataArray"
     """Float64 with NaN for gaps. Its first dimension runs over the fields, oldest first."""
@@ -53,7 +53,7 @@ def place_columns(columns: Any) -> list[Any]:
 
 
 def holds_fields(data: Any) -> bool:
-    """Whether `data` has places: two dimensions beside its rows, or one with coordinates."""
+    """Whether `data` is spatial: two dimensions besides its rows, or one with coordinates."""
     if is_dataset(data):
         return any(holds_fields(_placed(data)[name]) for name in data.data_vars)
     if getattr(data, "ndim", 0) >= 3:

@@ -56,7 +56,7 @@ def with_times(data: Any) -> pd.DataFrame:
 
 
 def measurements(frame: pd.DataFrame) -> list[Any]:
-    """The columns that could be meant: numbers, but no identifiers, flags or empty columns."""
+    """The columns that a fit may choose: numeric, and no identifier, flag or empty column."""
     problems = notes_of(frame).problems
     numeric = [name for name, column in frame.items() if name in problems or _has_a_number(column)]
     plain = [name for name in numeric if not is_label(frame[name])]

@@ -1,7 +1,7 @@
-"""What the reader noticed, kept in `frame.attrs` as plain JSON so that it survives Parquet.
+"""The reader's warnings, kept in `frame.attrs` as plain JSON so that they survive Parquet.
 
-`attrs["tailrace"]` holds `notices` (a list of [column or null, code, message]), `problems`
-(column to the message to raise when it is used), `named` (false when the file had no header) and
+`attrs["tailrace"]` holds `notices` (a list of [column or null, code, message]), `problems` (column
+to the message to raise when it is used), `named` (false when the file had no header) and
 `interleaved` (the message to raise when the rows of several series are used as one, or null).
 """
 

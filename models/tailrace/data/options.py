@@ -1,4 +1,4 @@
-"""The options that settle a file which can be read in more than one way."""
+"""The options that resolve an ambiguous file."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypedDict
@@ -29,7 +29,7 @@ Words = Annotated[tuple[OptionText, ...], BeforeValidator(_as_words), Field(max_
 
 
 class ReadOptions(Options):
-    """How to read a file. Each is found from the content when left out."""
+    """How to read a file. An option that is left out is detected from the content."""
 
     date_order: DateOrder | None = None
     """Order of day, month and year in dates such as 01/02/2024."""
@@ -52,8 +52,8 @@ class ReadOptions(Options):
     where: Words = ()
     """Keep only the rows that match each `column=value`, such as `ELEMENT=PRCP`."""
     changes: ChangeKind | None = None
-    """Read each value's change since the time before: `relative` or `log` for prices,
-    `difference`, or `counter` for the increase per second of a count that may be reset."""
+    """Read each value's change from the row before: `relative` or `log` for prices, `difference`,
+    or `counter` for the increase per second of a count that may be reset."""
 
     @field_validator("delimiter")
     @classmethod

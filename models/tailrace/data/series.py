@@ -59,7 +59,7 @@ def as_series(values: Any, times: Any = None) -> Series:
 
 
 def pick_column(frame: Any, column: str | None) -> Series:
-    """The named column of a table, or the only one that could be meant."""
+    """The named column of a table, or else its only column of measurements."""
     from tailrace.data import frames
 
     table = frames.with_times(frame)

@@ -1,4 +1,4 @@
-"""Tells running totals, whose extremes say little, from series that return to a level."""
+"""Detect random walks and counters, whose extremes say little, unlike a stationary series'."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -14,7 +14,7 @@ _RANDOM_WALK = 40
 
 
 def wandering(columns: Iterable[tuple[Any, np.ndarray]]) -> list[Any]:
-    """The names of those series, each in time order, that wander as a price does."""
+    """The names of the series, each in time order, that look like random walks."""
     return [name for name, values in columns if _wanders(values[~np.isnan(values)])]
 
 

@@ -1,4 +1,4 @@
-"""How many years a table's rows cover, by the same reading of times as a fit of return levels."""
+"""How many years a table's rows cover, reading their times as `tailrace.fit` does."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from tailrace.training.run import Run
 
 
 def timed_record(values: np.ndarray, times: Any) -> Record | None:
-    """None where the times measure no years, as a clock without a date does."""
+    """The values as a record, or None if the times give no years, as times of day do not."""
     if times is None:
         return None
     try:
@@ -25,7 +25,7 @@ def timed_record(values: np.ndarray, times: Any) -> Record | None:
 
 
 def rows_per_year(times: Any, values: np.ndarray | None = None) -> float | None:
-    """Of the observed time: a record of winters has 90 days a year. NaN in `values` is a gap."""
+    """Rows in a year of observed time: 90 for daily winter data. NaN in `values` is a gap."""
     if values is None and times is not None:
         # A smooth stand-in, so that uneven times are read as samples and not as events.
         values = np.cos(np.arange(len(times)))
@@ -34,7 +34,7 @@ def rows_per_year(times: Any, values: np.ndarray | None = None) -> float | None:
 
 
 def unshared(times: pd.Index | None, run: Run | None) -> pd.Index | None:
-    """The times, unless several sites or units share each. A `run` is told so."""
+    """The times, or None if several sites or units share each; `run` then gets a warning."""
     if times is None or times.nunique() >= len(times) / 2:
         return times
     if run is not None:

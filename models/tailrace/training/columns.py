@@ -15,7 +15,7 @@ _NUMERIC = ("floating", "integer", "mixed-integer-float", "decimal", "complex")
 
 
 def why_unused(name: str, values: pd.Series, *, counters: bool) -> str | None:
-    """Why a column says nothing about its rows, if so. `counters` keeps numbers that count time."""
+    """Why a column is no use as a feature, if so. `counters` keeps numbers that count time."""
     present = values.dropna()
     if present.empty:
         return "it is empty"
@@ -102,7 +102,7 @@ def _center_and_scale(numbers: np.ndarray) -> tuple[float, float]:
 
 
 def _support(distinct: np.ndarray, counts: np.ndarray) -> dict[str, float]:
-    """What the values plainly show: whole numbers, a sign, and values that pile up at an end."""
+    """The support that the values show: integers, a sign, and point masses at either end."""
     pile = max(5, 0.005 * counts.sum())
     facts: dict[str, float] = {"integer": bool((distinct == distinct.round()).all())}
     for bound, end, inner, sign in (("minimum", 0, 1, 1), ("maximum", -1, -2, -1)):

@@ -24,15 +24,15 @@ _EXAMPLES = 512
 
 
 class Needs(NamedTuple):
-    """What a task asks of a table."""
+    """What a family requires of a training table."""
 
     rows: int
     categories: bool
     """Whether it can use categorical columns."""
     counters: bool
-    """Whether a number that only counts rows or time is of use to it, as a trend."""
+    """Whether it can use a column that only counts rows or time, as a trend."""
     generated: bool = False
-    """Whether the model gives the columns rather than takes them."""
+    """Whether the model generates the columns, rather than taking them as inputs."""
     classes: bool = False
     """Whether the target may be a class."""
 
@@ -58,12 +58,12 @@ class TrainingTable:
         return folds(len(self.rows), count, self.timed, random)
 
     def examples(self, random: np.random.Generator) -> np.ndarray:
-        """The numbers of a few hundred rows."""
+        """The indices of a random sample of rows, for checking the exported graph."""
         return random.permutation(len(self.rows))[:_EXAMPLES]
 
 
 def folds(rows: int, count: int, timed: bool, random: np.random.Generator) -> np.ndarray:
-    """Each row's fold. Timed rows go in blocks: neighbours in time give each other away."""
+    """Each row's fold. Rows with times go in blocks, since neighbours are dependent."""
     if timed:
         return np.arange(rows) * max(_TIME_BLOCKS, count) // rows % count
     return random.permutation(rows) % count
@@ -194,6 +194,6 @@ def _check_columns(columns: list[Column], needs: Needs, run: Run) -> None:
 
 def _as_target(target: Column, values: np.ndarray, needs: Needs) -> Column:
     check_target(target, needs.classes)
-    # Whole numbers that are finely spread, such as wages, are as good as continuous.
+    # Integers with many distinct values, such as wages, are treated as continuous.
     coarse = target.integer and np.unique(values).size <= _MOST_COUNTS
     return target.model_copy(update={"integer": coarse})

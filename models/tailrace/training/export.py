@@ -1,4 +1,4 @@
-"""A torch module becomes one ONNX graph, and is compared with it before anyone may use it."""
+"""Export a torch module as one ONNX graph, and check the graph against the module."""
 
 import logging
 import threading
@@ -110,7 +110,7 @@ def _describe(axes: dict[str, tuple[str, ...]], arrays: Arrays) -> list[Tensor]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter and its optimiser talk about their own internals, some of it at level INFO."""
+    """Silence the exporter and its optimiser, which log their internals at level INFO."""
     loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
     levels = [logger.level for logger in loggers]
     try:

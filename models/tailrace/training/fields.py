@@ -95,7 +95,7 @@ def gridded(fields: Fields, most_cells: int, run: Run) -> Gridded:
 
 
 def paired(inputs: Gridded, outputs: Gridded) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers of the usable rows of each that belong together: by time, or else by position."""
+    """The indices of the usable rows of each that belong together: by time, or else by position."""
     if inputs.times is not None and outputs.times is not None:
         mine, theirs = pd.Index(inputs.times), pd.Index(outputs.times)
         if mine.equals(theirs):

@@ -1,4 +1,4 @@
-"""The options that tasks share, and the form of a line in the method table."""
+"""The options that all tasks share, and one line of the method table."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pkgutil import resolve_name
@@ -20,7 +20,7 @@ DATA_OPTIONS = ("reference", "unlabelled", "coordinates")
 
 class TaskOptions(Options):
     seed: Count = Field(0, ge=0, le=2**63 - 1)
-    """The same seed, data and options give the same model on one device."""
+    """The random seed. The same seed, data and options give the same model on one device."""
     columns: list[ColumnName] | None = Field(None, min_length=1)
     """The columns to use. By default all but times, row numbers and identifiers."""
 
@@ -29,7 +29,8 @@ class NetworkOptions(Options):
     width: Count = Field(32, ge=2, le=256)
     """Units in each hidden layer."""
     steps: Count = Field(1500, ge=1, le=100_000)
-    """The most gradient steps. Training stops sooner once held-out rows stop improving."""
+    """The maximum number of gradient steps. Training stops early once the validation loss stops
+    improving."""
 
 
 class TaskArguments(TypedDict, total=False):

@@ -1,4 +1,4 @@
-"""From a user's table to a checked bundle. Tasks and methods differ only in the middle step."""
+"""The training pipeline: prepare the data, fit, export to ONNX and write the manifest."""
 
 import hashlib
 from dataclasses import replace

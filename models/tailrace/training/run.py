@@ -1,4 +1,4 @@
-"""What a training run hands to a skeleton and its method, and what it gets back."""
+"""The context of a training run, and the result that a skeleton returns."""
 
 import warnings
 from collections.abc import Iterator
@@ -54,7 +54,7 @@ class Run:
     span: tuple[float, float] = (0.0, 1.0)
 
     def part(self, start: float, end: float, stage: str | None = None) -> Self:
-        """The run as seen by a step that takes it from `start` to `end` of the way."""
+        """The context for a step that takes progress from the fraction `start` to `end`."""
         part = replace(self, stage=stage or self.stage, span=(self._at(start), self._at(end)))
         part.report(0)
         return part

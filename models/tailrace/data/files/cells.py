@@ -105,8 +105,10 @@ def without_unit(texts: Any, unit: str) -> Any:
 
 @dataclass
 class Numbers:
-    """A column's distinct cells read both ways. `codes` gives each row's cell, or is None when
-    the cells are the rows."""
+    """A column's distinct cells, parsed with a decimal point and with a decimal comma.
+
+    `codes` indexes them for each row, or is None if every row has its own entry.
+    """
 
     point: NDArray[np.float64]
     comma: NDArray[np.float64] | None = None
@@ -115,7 +117,7 @@ class Numbers:
     mark: DecimalMark | None = None
     """The decimal mark that some cell proves."""
     doubt: int | None = None
-    """A row, such as 1,234, whose size depends on the decimal mark."""
+    """The first row, such as 1,234, whose value depends on the decimal mark."""
 
     def values(self, mark: DecimalMark) -> NDArray[np.float64]:
         distinct = self.point if mark == "." or self.comma is None else self.comma
@@ -130,7 +132,7 @@ def cleaned(array: Any) -> Any:
 
 
 def parse_numbers(texts: Any, points_may_group: bool) -> Numbers:
-    """Read a `cleaned` array."""
+    """Parse a `cleaned` array of text."""
     plain = _cast(texts)
     if plain is not None and not (points_may_group and _all_match(texts, _GROUP_OR_FRACTION)):
         return Numbers(plain, mark="." if np.any(plain[:1000] % 1 > 0) else None)

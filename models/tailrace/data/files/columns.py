@@ -51,7 +51,7 @@ class RawTable:
 
 
 class ColumnTyper:
-    """Types the pieces of one table in turn. What the first piece shows holds for the rest."""
+    """Converts the chunks of one table in turn. The first chunk fixes the columns' types."""
 
     def __init__(self, options: ReadOptions, strays_are_gaps: bool = False) -> None:
         self.options = options

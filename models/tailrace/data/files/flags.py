@@ -68,7 +68,7 @@ def note_units(frame: pd.DataFrame, preamble: list[str], notes: Notes) -> None:
 
 
 def _qualified(flag: str, measured: list[Any], columns: list[Any]) -> list[Any]:
-    """The columns that a flag speaks of: those it is named after, or else all before it."""
+    """The columns that a flag qualifies: those it is named after, or else those before it."""
     stem = [word for word in names.plain(flag).split() if word not in _FLAG_WORDS]
     if stem and not stem[0].isdigit():
         return [name for name in measured if names.plain(name).split() in (stem, [*stem, "va"])]

@@ -134,7 +134,7 @@ def _table(columns: dict[str, dict[int, Any]], lines: list[int]) -> RawTable:
 
 
 def _array(values: list[Any]) -> Any:
-    """Numbers or truths as such; a mixture as text, so that a stray cell is named by its line."""
+    """Numbers or booleans as such; a mixture as text, so that a stray cell's line is named."""
     kinds = set(map(type, values)) - {type(None)}
     if kinds <= {int, float} and all(not value or not abs(value) > 1e308 for value in values):
         return pa.array(np.array(values, np.float64))

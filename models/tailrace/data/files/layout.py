@@ -97,7 +97,7 @@ def unique_names(given: list[str]) -> list[str]:
 
 
 def _column_kinds(body: list[Row]) -> dict[int, str]:
-    """The columns that hold numbers or dates, judged by the last rows at hand."""
+    """The columns that hold numbers or dates, going by the last rows read so far."""
     late = body[-min(40, max(1, 2 * len(body) // 3)) :]
     kinds = {}
     for column in range(min(JUDGED_COLUMNS, max(map(len, late)))):

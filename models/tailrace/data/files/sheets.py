@@ -1,4 +1,4 @@
-"""Excel and OpenDocument workbooks. Their cells go the same way as a CSV file's."""
+"""Excel and OpenDocument workbooks. Their cells are parsed as those of a CSV file are."""
 
 import re
 import zipfile

@@ -115,7 +115,7 @@ def _is_numeric(column: pd.Series) -> bool:
 
 
 def _spread(column: pd.Series) -> pd.Series:
-    """Stretches from all along a column. A stride would copy the whole of a column of text."""
+    """Blocks of rows from all along a column. A stride would copy a whole column of text."""
     if len(column) < 10_000:
         return column
     return pd.concat([column.iloc[at : at + 100] for at in range(0, len(column), len(column) // 9)])
@@ -177,7 +177,7 @@ def _holds_day_numbers(column: pd.Series) -> bool:
 
 
 def _merit_as_times(frame: pd.DataFrame, name: Any) -> tuple[bool, ...]:
-    """A creation date is the same in every row, and a secondary date is often empty."""
+    """A sort key that demotes creation dates, which are constant, and often empty dates."""
     sample = _spread(frame[name])
     is_filled = bool(sample.notna().mean() > 0.9)
     return sample.nunique() > 1, is_filled, not names.names_bookkeeping(name)

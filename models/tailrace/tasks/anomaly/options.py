@@ -13,52 +13,57 @@ class AnomalyOptions(TaskOptions):
     target: ColumnName | None = None
     """A column of labels. Known anomalies are kept out of training, and used to validate."""
     normal: str | bool | int | None = None
-    """The label of ordinary rows. By default 0, false, "normal" or the like, or the commonest."""
+    """The label of normal rows. By default 0, false, "normal" or the like, or else the
+    commonest."""
     trim: bool = True
-    """Whether to leave out a small group of unlabelled rows that lies well apart from the rest."""
+    """Leave out of training a small group of unlabelled rows that lies far from the rest."""
     folds: Count = Field(20, ge=2, le=50)
-    """Each training row is scored by a fit that leaves out its fold, to calibrate p-values."""
+    """The number of cross-validation folds whose held-out scores calibrate the p-values."""
 
 
 class NeighbourOptions(AnomalyOptions):
     reference_rows: Count = Field(4096, ge=100, le=65_536)
-    """The most training rows kept in the model. Scoring time and size grow with it."""
+    """The maximum number of training rows kept in the model. Its size and scoring time grow with
+    it."""
 
 
 class KnnOptions(NeighbourOptions):
     neighbours: Count = Field(5, ge=1, le=50)
-    """A row's raw score is its mean distance to this many training rows."""
+    """The number of nearest training rows whose mean distance is a row's raw score."""
 
 
 class GpdClassifierOptions(NeighbourOptions):
     neighbours: Count = Field(20, ge=5, le=100)
-    """How many of a row's smallest distances the tail is fitted to."""
+    """The number of nearest training rows to whose distances the tail is fitted."""
 
 
 class GmmOptions(AnomalyOptions):
     components: Count | None = Field(None, ge=1, le=32)
-    """By default up to 16, chosen by the Bayesian information criterion."""
+    """The number of mixture components. By default up to 16, chosen by BIC."""
 
 
 class ExtremeOptions(AnomalyOptions):
     tail: Literal["upper", "lower", "both"] = "upper"
-    """The side on which directions are learned. A far value on the other side is unusual too."""
+    """The tail in which to learn which columns are extreme together. A far value in the other tail
+    also counts as unusual."""
 
 
 class DamexOptions(ExtremeOptions):
     epsilon: Number = Field(0.25, ge=0.001, le=1)
-    """On the Pareto scale, a column is large from this share of the radius of extreme rows on."""
+    """A column counts as extreme once its value on the Pareto scale exceeds this share of the
+    threshold radius."""
 
 
 class EvmOptions(AnomalyOptions):
     target: ColumnName
     """The column of classes."""
     normal: None = None
-    """Not for this method: every class but "unknown" is ordinary."""
+    """Not for this method: every class but "unknown" counts as normal."""
     tail_size: Count = Field(50, ge=2, le=500)
-    """How many rows of other classes each row's margin is fitted to."""
+    """The number of nearest rows of other classes to which each row's Weibull is fitted."""
     reference_rows: Count = Field(1024, ge=200, le=4096)
-    """The most training rows kept in the model. Scoring time and size grow with it."""
+    """The maximum number of training rows kept in the model. Its size and scoring time grow with
+    it."""
 
 
 class AnomalyArguments(TaskArguments, total=False):

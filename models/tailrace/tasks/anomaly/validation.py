@@ -15,7 +15,7 @@ def validate(
     anomalies: np.ndarray | None = None,
     right_class: np.ndarray | None = None,
 ) -> Validation:
-    """The record of the scores of ordinary rows that the model has not seen, in order if `timed`.
+    """Validate on the scores of held-out ordinary rows, which are in time order if `timed`.
 
     `anomalies` are the scores of known anomalies, and `right_class` has a flag per labelled row.
     """

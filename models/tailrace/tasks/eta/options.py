@@ -13,19 +13,19 @@ from tailrace.typing import SeriesLike, TableLike
 
 
 class StatedLaw(Options):
-    """A law of the severity, in its own units and sign. A positive shape is a heavy tail."""
+    """A distribution of the severity, in its own units and sign. Positive shape is a heavy tail."""
 
     distribution: Literal["gev", "gpd"]
     location: Number | None = None
-    """Of a GEV."""
+    """The location of a GEV."""
     threshold: Number | None = None
-    """Of a GPD."""
+    """The threshold of a GPD."""
     rate: Number | None = Field(None, gt=0)
-    """Of a GPD: how often the threshold is passed, `per` row or year."""
+    """How often a GPD's threshold is exceeded, `per` row or year."""
     scale: Number = Field(gt=0)
     shape: Number = Field(ge=-1, lt=1)
     per: Literal["row", "year"] = "row"
-    """Whether a GEV is the law of one row's severity, or of the largest in a year."""
+    """Whether a GEV describes one row's severity or the yearly maximum, and the unit of `rate`."""
 
     @model_validator(mode="after")
     def _has_its_parameters(self) -> Self:
@@ -47,17 +47,17 @@ def _stated(reference: Any) -> Any:
 
 
 class PlacedOptions(TaskOptions):
-    """What the methods that take fields share."""
+    """The options of every method that takes fields."""
 
     severity: SeverityChoice = "max"
     """The one number that ranks rows: `max` (`min` for a lower tail), `sum`, `mean`, a column,
     weights, or a region of a field."""
     tail: Tail = "upper"
-    """The side of the severity that is bad."""
+    """The adverse tail of the severity."""
     observations_per_year: Number | None = Field(None, ge=1e-3, le=1e12)
-    """How many rows make a year. It replaces what the times would say."""
+    """The number of rows in a year. By default taken from the times."""
     coordinates: Data = None
-    """For a table with one column a station: their `lon` and `lat`, or `x` and `y`."""
+    """For a table with one column per station: the stations' `lon` and `lat`, or `x` and `y`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -68,22 +68,24 @@ class PlacedOptions(TaskOptions):
 
 class ReferenceOptions(PlacedOptions):
     reference: Annotated[Data, AfterValidator(_stated)] = None
-    """The law of the severity: a sample of it, a fit, or stated GEV or GPD parameters. By default
-    that of the labelled rows."""
+    """The distribution that the severity should follow: a sample, a fit, or GEV or GPD parameters.
+    By default that of the labelled rows."""
     reference_column: ColumnName | None = None
     """The column or variable to use, where `reference` has several."""
     reference_name: str | None = Field(None, min_length=1, max_length=200)
-    """What answers call the reference."""
+    """A name for the reference, shown in answers and on the model card."""
     unlabelled: Data = None
-    """The pool: inputs without targets, as varied and as many as can be had."""
+    """Inputs without targets, on which the severity is matched to the reference. Give as many, and
+    as varied, as possible."""
     weight: Number = Field(1.0, gt=0, le=1e4)
-    """Of the distance to the reference, against the squared error."""
+    """The weight of the distance to the reference, relative to the squared error."""
     tail_fraction: Number | None = Field(None, ge=1e-4, le=0.5)
-    """The share of rows whose severity is held to the reference. By default 0.1."""
+    """The share of rows, from the most extreme, that is matched to the reference. By default
+    0.1."""
     width: Count | None = Field(None, ge=2, le=256)
-    """Units in each hidden layer of the map. By default 64 for a table, and 24 for fields."""
+    """Units in each hidden layer. By default 64 for a table, and 24 for fields."""
     steps: Count = Field(1000, ge=1, le=100_000)
-    """The most gradient steps in each stage."""
+    """The maximum number of gradient steps in each of the two stages."""
 
 
 class EtaOptions(ReferenceOptions):
@@ -92,11 +94,12 @@ class EtaOptions(ReferenceOptions):
     )
     """The column, the columns or the field to predict. A lone field need not be named."""
     absolute: bool = False
-    """Take the severity of the targets' magnitudes, as for the components of a velocity."""
+    """Compute the severity from the targets' absolute values, as for the components of a
+    velocity."""
     members: Count = Field(3, ge=1, le=32)
-    """How many maps to train from different seeds. The first one gives the prediction."""
+    """The number of networks in the ensemble. The first one gives the prediction."""
     sweep: bool = True
-    """Also train under a lighter and a heavier tail than the reference's, for the card."""
+    """Also train with a lighter and a heavier reference tail, to show sensitivity on the card."""
 
 
 class FitLike(Protocol):

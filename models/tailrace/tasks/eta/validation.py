@@ -1,4 +1,4 @@
-"""An eta map's record beside the plain map's, and where the members of its ensemble disagree."""
+"""Validate an eta map beside the plain map, and find where its ensemble's members disagree."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -51,7 +51,7 @@ class EtaValidator:
     def record(
         self, labelled: Maps, severities: Maps, reference: Reference, from_rate: float
     ) -> Validation:
-        """From whole rows with their truth, and from the severities of rows that may lack it."""
+        """Validate on labelled rows, and on the severities of rows that may have no labels."""
         from tailrace.evaluate.calibration import count_check
 
         turned = {name: self.sign * v for name, v in severities._asdict().items() if v is not None}

@@ -12,19 +12,20 @@ class PredictOptions(TaskOptions, NetworkOptions):
     target: ColumnName
     """The column to predict."""
     classify: bool = False
-    """Take the target's numbers as classes. Text, categories and two values always are."""
+    """Treat a numeric target as classes. Text, categories and a two-valued target always are."""
     tail_fraction: Number | None = Field(None, ge=0.001, le=0.4)
     """The share of training rows in the extrapolation region. `angular` chooses it by default."""
 
 
 class AngularOptions(PredictOptions):
     lasso: Number | None = Field(None, gt=0, le=1)
-    """The penalty, as a share of the least that leaves no slope. By default cross-validated."""
+    """The lasso penalty, as a share of the smallest that sets every slope to 0. By default
+    cross-validated."""
 
 
 class RareEventOptions(PredictOptions):
     level: Number | None = None
-    """The event is a target beyond this. By default the level that 1 row in 100 passes."""
+    """The event is a target beyond this level. By default the level exceeded by 1 row in 100."""
     tail: Tail = "upper"
     """The side of the level on which the event lies."""
 

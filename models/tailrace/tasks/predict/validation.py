@@ -1,4 +1,4 @@
-"""A predict model's record on rows that it was not fitted to."""
+"""Validate a predict model on held-out rows."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -17,7 +17,7 @@ Outputs = Mapping[str, np.ndarray]
 _LARGE_ERROR_RATE = 0.05
 _FEWEST_FOR_LIMIT = 20
 _GROUPS = 12
-# Below this a stated chance of error is not taken at its word.
+# A predicted error rate below this is checked as if it were this.
 _LEAST_RATE = 0.002
 
 
@@ -76,7 +76,7 @@ def _of_values(
     worse = errors[far] > 2 * plain[far] + np.sum(plain[far]) / max(far.sum(), 1)
     checks.append(_at_most("extrapolations far worse than the median", worse, 0.1, timed))
     if "range" in outputs:
-        # A whole number is passed only by what does not round to it.
+        # An integer target is outside the range only if no value within it rounds to the target.
         slack = target.integer * 0.5 / target.scale
         low, high = outputs["range"].T
         outside = (values < low - slack) | (values > high + slack)

@@ -11,33 +11,35 @@ from tailrace.training.options import Method, TailModelArguments, TaskOptions
 
 class QuantileOptions(TaskOptions):
     BODIES: ClassVar[tuple[str, ...]] = ("constant", "additive", "trees", "network")
-    """The learners that compete for the body of the law."""
+    """The candidate learners for the body of the distribution."""
     TREND: ClassVar[bool] = True
-    """Whether the body stands on a straight line in the predictors."""
+    """Whether the body includes a linear trend in the predictors."""
 
     target: ColumnName
     """The column whose quantiles are wanted."""
     tail: Tail = "upper"
-    """The side whose scale and shape are modelled from the other columns."""
+    """The tail whose scale and shape are modelled as functions of the other columns."""
     tail_fraction: Number | None = Field(None, ge=0.005, le=0.4)
-    """The share of rows beyond the threshold. By default chosen on held-out rows."""
+    """The share of rows beyond the GPD threshold. By default chosen by cross-validation."""
     horizon: Count | None = Field(None, ge=1, le=10_000)
     """Forecast this many rows ahead, from earlier rows only."""
     window: Count | None = Field(None, ge=1, le=100)
     """How many recent rows a forecast reads. By default 10, or fewer for a wide table."""
     observations_per_year: Number | None = Field(None, ge=1e-3, le=1e12)
-    """Lets periods be asked in years. By default read from the times, if there are any."""
+    """The number of rows in a year, for return periods in years. By default taken from the
+    times."""
     reduce: Literal["tirex", "tirex2", "epls"] | None = None
-    """Let the learners see only the directions that drive the tail: by TIREX of the first or second
+    """Reduce the predictors to the directions that drive the tail: by TIREX of the first or second
     order, or by extreme partial least squares."""
     components: Count | None = Field(None, ge=1, le=20)
     """How many directions `reduce` keeps. By default 1."""
     effort: Number = Field(1.0, ge=0.1, le=10)
-    """Multiplies the steps, rounds and rows that the learners may spend."""
+    """Scales the training budget: gradient steps, boosting rounds and sampled rows."""
     width: Count = Field(24, ge=2, le=128)
     """Units in each hidden layer of the body's network. The tail's has half as many."""
     steps: Count = Field(1500, ge=1, le=20_000)
-    """The most gradient steps at effort 1. Training stops once held-out rows stop improving."""
+    """The maximum number of gradient steps at effort 1. Training stops early once the validation
+    loss stops improving."""
 
     @property
     def most_steps(self) -> int:
@@ -45,25 +47,25 @@ class QuantileOptions(TaskOptions):
 
     @property
     def most_rows(self) -> int:
-        """Of a larger table, learners other than networks see a sample of this size."""
+        """The size of the sample that learners other than networks see of a larger table."""
         return round(30_000 * self.effort)
 
 
 class LinearOptions(QuantileOptions):
     lasso: Number | None = Field(None, ge=0, le=1000)
-    """The penalty on slopes, in standard errors. By default chosen on held-out rows."""
+    """The lasso penalty on slopes, in standard errors. By default chosen by cross-validation."""
 
 
 class GbexOptions(QuantileOptions):
     trees: Count = Field(100, ge=1, le=2000)
-    """The most boosting rounds. 1 fits a single tree, which the model card spells out."""
+    """The maximum number of boosting rounds. 1 fits a single tree, which the model card lists."""
     depth: Count = Field(2, ge=1, le=5)
-    """The most conditions on the way to a leaf."""
+    """The maximum depth of a tree."""
 
 
 class ErfOptions(QuantileOptions):
     trees: Count = Field(30, ge=2, le=500)
-    """Trees in each fold's forest."""
+    """The number of trees in the forest of each cross-validation fold."""
 
 
 class ForecastOptions(QuantileOptions):

@@ -1,4 +1,4 @@
-"""A quantile model's record on rows that it was not fitted to. The tail is always the upper one."""
+"""Validate a quantile model on held-out rows. Here the tail is always the upper one."""
 
 from collections.abc import Callable, Mapping
 
@@ -28,11 +28,11 @@ def validate(
     sign: int,
     timed: bool,
 ) -> Validation:
-    """Counts, tail calibration and scores. All is mirrored by `sign`, which names the checks.
+    """Exceedance counts, tail calibration and pinball skill, for values multiplied by `sign`.
 
-    `baseline` is one row: the law that ignores the predictors.
+    `baseline` has one row: the distribution that ignores the predictors.
     """
-    # Where values stop at a bound, too few of them pass a quantile, and that is no fault.
+    # Values that stop at a bound exceed high quantiles too seldom, which is no fault.
     at_bound = (target.maximum if sign > 0 else target.minimum) is not None
     rows, rates = len(values), np.array(_COUNTED_RATES)
     quantiles = {rate: law.quantiles(parameters, [1 - rate])[:, 0] for rate in _COUNTED_RATES}
@@ -104,7 +104,7 @@ def drivers(
     groups: Mapping[str, np.ndarray],
     random: np.random.Generator,
 ) -> dict[str, list[str] | np.ndarray]:
-    """Each column's share of how far a high quantile moves when that column alone is shuffled."""
+    """Permutation importance: each column's share of the change in a high quantile."""
     probes = rows[random.permutation(len(rows))[:_ROWS_PROBED]]
     usual = law.quantiles(predict(probes), [1 - _PROBED_RATE])
     moves = np.empty(len(groups))

@@ -18,17 +18,18 @@ from tailrace.training.options import (
 
 
 class SeverityOptions(TaskOptions):
-    """What a period refers to, for tables and fields alike."""
+    """The options that define a return period, for tables and fields alike."""
 
     severity: SeverityChoice = "sum"
-    """What ranks scenarios: `sum`, `mean`, `max`, `min`, a column, or weights by column or in the
-    columns' order."""
+    """The number that ranks scenarios: `sum`, `mean`, `max`, `min`, a column, or a weighted sum
+    with weights by column or in the columns' order."""
     tail: Tail = "upper"
-    """The side of the severity that is bad. Both sides are learned, and a query may ask either."""
+    """The adverse tail of the severity. Both tails are learned, and a query may ask for either."""
     observations_per_year: Number | None = Field(None, ge=1e-3, le=1e12)
-    """How many rows make a year. It replaces what the times would say."""
+    """The number of rows in a year. By default taken from the times."""
     decluster: bool | Literal["auto"] = "auto"
-    """Count a run of extreme rows as one event in periods. `auto` does so for rows with times."""
+    """Count a cluster of extreme rows as one event in return periods. `auto` does so if the rows
+    have times."""
 
 
 class ScenarioOptions(SeverityOptions):
@@ -42,7 +43,7 @@ class NetworkScenarioOptions(ScenarioOptions, NetworkOptions):
 
 class AutoScenarioOptions(NetworkScenarioOptions):
     effort: Number = Field(1.0, ge=0.1, le=10)
-    """Multiplies the rows and draws that compare methods. From 2 on, networks compete too."""
+    """Scales the rows and draws used to compare methods. From 2, neural networks are tried too."""
 
 
 class FlowOptions(NetworkScenarioOptions):
@@ -52,14 +53,15 @@ class FlowOptions(NetworkScenarioOptions):
 
 class HybridOptions(NetworkScenarioOptions):
     tail_weight: Number = Field(1.0, ge=0, le=1000)
-    """The weight on the distance between generated extremes and GPD quantiles."""
+    """The weight of the tail loss: the distance between generated extremes and GPD quantiles."""
 
 
 class SparOptions(NetworkScenarioOptions):
     radius: Literal["gpd", "gauge"] = "gpd"
-    """The radius's law beyond its threshold: a GPD, or the geometric model's truncated gamma."""
+    """The distribution of the radius beyond its threshold: `gpd`, or `gauge` for the truncated
+    gamma of geometric extremes."""
     radial_fraction: Number = Field(0.15, ge=0.01, le=0.4)
-    """The share of rows beyond that threshold."""
+    """The share of rows whose radius exceeds its threshold."""
 
 
 class HuslerReissOptions(ScenarioOptions, GraphOptions):

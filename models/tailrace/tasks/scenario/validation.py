@@ -25,7 +25,7 @@ class Described(Protocol):
 
 
 class ValidationSettings(NamedTuple):
-    """What a model says of itself."""
+    """What validation needs to know of a model."""
 
     columns: Sequence[Described]
     severity: Any
@@ -45,7 +45,7 @@ def validate(
     judged: ValidationSettings,
     random: np.random.Generator,
 ) -> Validation:
-    """The record of `generated` against the `held` ones of the `real` rows, in the user's units."""
+    """Compare `generated` rows with the `held` out ones of `real`, in the user's units."""
     sign, timed = _SIDES[judged.tail], judged.timed
     varying = [at for at, column in enumerate(judged.columns) if not column.constant]
     ranked, real_ranked = (to_logits(rows[:, varying], random) for rows in (generated, real))
@@ -89,7 +89,7 @@ def _beside(
     """The largest held-out values, the generated ones of the same rarity, and their 95% band."""
     ordered = np.sort(real[held])[::-1]
     ranks = np.unique(np.geomspace(1, len(ordered) / 2, _DRAWN_RANKS).round().astype(int))
-    # A run of extremes is one piece of evidence, so it widens the band.
+    # A cluster of extremes counts as one observation, so it widens the band.
     run = clustering(real > np.quantile(real, 0.95)) if timed else 1.0
     beyond, within = np.maximum(ranks / run, 1), (len(ordered) + 1 - ranks) / run
     rarity = ranks / (len(ordered) + 1)

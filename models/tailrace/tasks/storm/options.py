@@ -16,19 +16,19 @@ class FieldOptions(PlacedOptions, SeverityOptions):
 
 class EtaFlowOptions(ReferenceOptions, FieldOptions):
     coarse_cells: Count = Field(80, ge=3, le=512)
-    """Without `unlabelled`: into how many cells the fields are averaged for the flow."""
+    """Without `unlabelled`: the number of coarse cells into which the fields are averaged."""
 
 
 class EvtganOptions(FieldOptions):
     width: Count = Field(16, ge=2, le=128)
     """Channels in each hidden layer of the generator."""
     steps: Count = Field(600, ge=1, le=100_000)
-    """Gradient steps of the generator and of its critic."""
+    """Gradient steps of the generator and of its discriminator."""
 
 
 class BrownResnickOptions(FieldOptions):
     anisotropic: bool = True
-    """Let dependence reach further along one axis than across it."""
+    """Let the range of dependence vary with direction."""
 
 
 class StormArguments(ScenarioArguments, ReferenceArguments, total=False):

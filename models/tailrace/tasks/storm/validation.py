@@ -1,4 +1,4 @@
-"""Do real fields reach as far, and hang together as closely, as generated ones?"""
+"""Compare generated fields with real ones, in their extremes and their spatial dependence."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -34,9 +34,9 @@ def validate(
     storms: StormDetails,
     eta: EtaDetails | None,
 ) -> Validation:
-    """The record of `generated` against the `held` ones of `real`, in the user's units.
+    """Compare `generated` fields with the `held` out ones of `real`, in the user's units.
 
-    A few held-out years draw no curve, so the tables show all of `real`.
+    A few held-out years are too few for a curve, so the tables use all of `real`.
     """
     from tailrace.dependence.max_stable import chi_of_maxima, choose_pairs
     from tailrace.evaluate.calibration import count_check

@@ -40,5 +40,5 @@ class Interpolator(nn.Module):
 
 
 def normal_depth() -> Interpolator:
-    """Standard normal to standard exponential: minus the log of the chance of a larger value."""
+    """Standard normal to standard exponential: minus the log of the survival function."""
     return Interpolator(lambda noise: -log_ndtr(-noise))

@@ -22,7 +22,7 @@ _AVERAGING = 0.05
 
 
 def dense(weight: Tensor, bias: Tensor | None = None) -> nn.Linear:
-    """A layer with the given weight, inputs by outputs. It draws nothing from torch's generator."""
+    """A linear layer from a weight of inputs by outputs. It uses no global randomness."""
     layer = nn.Linear(weight.shape[0], weight.shape[1], device="meta")
     layer.weight = nn.Parameter(weight.detach().T.contiguous())
     layer.bias = nn.Parameter(torch.zeros_like(weight[0]) if bias is None else bias.detach())
@@ -32,7 +32,7 @@ def dense(weight: Tensor, bias: Tensor | None = None) -> nn.Linear:
 def random_layer(
     inputs: int, outputs: int, run: Run, gain: float = 1.0, bias: float = 0.0
 ) -> nn.Linear:
-    """Its outputs have about `gain` times the size of its inputs, and biases of size `bias`."""
+    """A random layer that scales its inputs by about `gain`, with biases of size `bias`."""
     weight = run.noise(inputs, outputs) * gain / math.sqrt(inputs)
     return dense(weight, run.noise(outputs) * bias if bias else None)
 
@@ -57,7 +57,7 @@ def perceptron(
 
 
 def log_sum_exp(values: Tensor, dim: int) -> Tensor:
-    """It keeps the axis. WebGPU's own operator subtracts no maximum, and so overflows."""
+    """`logsumexp` with `keepdim`. WebGPU's own operator subtracts no maximum, and overflows."""
     largest = values.amax(dim, keepdim=True)
     return largest + (values - largest).exp().sum(dim, keepdim=True).log()
 
@@ -96,7 +96,7 @@ class FoldNetworks(nn.Module):
         return losses[torch.arange(len(losses), device=folds.device)[:, None] != folds].mean()
 
     def penalty(self) -> Tensor:
-        """A group lasso that switches useless inputs off, and decay so that it is not dodged."""
+        """A group lasso on the inputs, with weight decay so that rescaling cannot evade it."""
         by_input = (self.first.square().sum(dim=2) + 1e-6).sqrt().sum()
         return (by_input + self.last.square().sum() / 2) / len(self.first)
 
@@ -120,10 +120,10 @@ def optimise(
     run: Run,
     rate: float = 1e-2,
 ) -> Network:
-    """Adam on batches of row numbers; returns the running mean of weights that did best held out.
+    """Train by Adam with early stopping, and return the best moving average of the weights.
 
-    `rows` are the row numbers for `loss` and those for `held_out_loss`. The starting point is a
-    candidate too, so a network never ends worse than the simple model it starts as.
+    `rows` are the row indices for `loss` and for `held_out_loss`. The starting point is a candidate
+    too, so a network never ends worse than the simple model it starts as.
     """
     fitted, checked = rows[0], run.tensor(run.random.permutation(rows[1])[:_MOST_ROWS_CHECKED])
     average, best = copy.deepcopy(network), copy.deepcopy(network)

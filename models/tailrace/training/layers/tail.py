@@ -1,4 +1,4 @@
-"""Constant GPD tails, as margins, calibrators and tail heads start from."""
+"""GPD tails without covariates, for margins, calibrators and starting values."""
 
 import math
 from typing import NamedTuple
@@ -46,7 +46,7 @@ def fit_above(values: np.ndarray, threshold: float = 0.0) -> GpdTail | None:
 
 
 def fit_tail(ordered: np.ndarray, fraction: float) -> GpdTail | None:
-    """The GPD of about the top `fraction` of sorted values, or None if they cannot carry one.
+    """The GPD of about the top `fraction` of sorted values, or None if they are too few or tied.
 
     The threshold lies halfway between two distinct values, so rounded data get unbiased excesses.
     """

@@ -11,11 +11,11 @@ from tailrace.training.layers.networks import dense
 from tailrace.training.layers.tail import GpdTail, fit_tail
 
 FEWEST_TIES = 5
-"""A score that comes this often is a value that ordinary rows really take."""
+"""A score that occurs this often is a point mass of ordinary rows."""
 
 _BODY_KNOTS = 48
 _TAIL_KNOTS = 12
-# Ranks are right whatever the law, so they are followed for as long as this many scores lie beyond.
+# Empirical p-values need no assumption, so they are used while this many scores lie beyond.
 _RANKS_TRUSTED = 10
 _FEWEST_PEAKS = 30
 _SHAPES = (-0.4, 0.5)
@@ -28,7 +28,7 @@ _SCALE_WITHOUT_TAIL = 0.3
 
 
 class Calibrator(nn.Module):
-    """An empirical body, a GPD tail, and an exponential tail beyond that, as one broken line.
+    """A piecewise linear map: an empirical body, a GPD tail, and an exponential tail beyond it.
 
     A sum of ramps needs no search and four graph nodes. The last ramp has no end, so the score
     rises for ever, also past the end point of a GPD with negative shape.

@@ -13,7 +13,7 @@ class Sample(NamedTuple):
     rows: Tensor
     """Complete, standardised numbers on the CPU."""
     names: Sequence[str]
-    """Of the columns of `rows`."""
+    """The names of the columns of `rows`."""
     classes: np.ndarray | None = None
     """Each row's class as a number, for methods that need them."""
 

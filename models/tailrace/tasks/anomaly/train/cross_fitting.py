@@ -20,7 +20,7 @@ from tailrace.training.dataset import TrainingTable
 from tailrace.training.layers.networks import in_chunks
 from tailrace.training.run import Run
 
-# No method learns from more rows than this. All the rows calibrate.
+# A method is fitted to at most this many rows. Calibration uses all of them.
 _MOST_ROWS_FITTED = 2**18
 _ROWS_PROBED = 400
 _GAPS_PROBED = 12_000

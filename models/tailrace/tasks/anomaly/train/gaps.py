@@ -1,4 +1,4 @@
-"""Fits the small model with which `bundle.gaps` fills missing values, and measures its harm."""
+"""Fit the model with which `GapFiller` imputes missing values, and measure its effect on scores."""
 
 import warnings
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ def fit_gaps(rows: np.ndarray, columns: Sequence[Column], random: np.random.Gene
     if complete.sum() >= max(10 * len(columns), len(rows) / 10, 2 * _FEWEST_ROWS):
         rows = rows[complete]
     categorical = np.array([column.kind == "category" for column in columns])
-    # Wild rows are pulled in whole. Clipping each value would bend relations between columns.
+    # Outlying rows are rescaled whole. Clipping each value would distort the correlations.
     largest = np.nan_to_num(np.abs(rows[:, ~categorical])).max(axis=1, initial=_WILD)
     tame = np.where(categorical, rows, rows * (_WILD / largest[:, None]))
     overall = _centre(tame, categorical, np.zeros(len(columns)))

@@ -67,7 +67,7 @@ class Inputs(nn.Module):
 
 
 def _is_closed(column: Column, codes: np.ndarray) -> bool:
-    """Whether an unseen category would be news."""
+    """Whether the categories are a closed set, so that an unseen one is an anomaly."""
     if not column.categories:
         return False
     return bool((np.unique(codes, return_counts=True)[1] == 1).sum() < _OPEN_ENDED)

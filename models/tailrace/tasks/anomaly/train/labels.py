@@ -33,7 +33,7 @@ class AnomalyTable(TrainingTable):
     """`rows` are the ordinary ones."""
 
     labels: np.ndarray
-    """Of `rows`, with "" where there is none."""
+    """The label of each of `rows`, or "" where there is none."""
     ordinary_labels: list[str]
     anomalies: np.ndarray
     """The known anomalies, encoded like `rows`."""

@@ -1,4 +1,4 @@
-"""Scales for columns: one that tames heavy tails, and one that says how rare each value is."""
+"""Marginal transforms: one that compresses heavy tails, and one to Laplace margins."""
 
 import math
 from collections.abc import Callable
@@ -45,7 +45,7 @@ def whitening(rows: Tensor) -> nn.Linear:
 
 
 class Compress(nn.Module):
-    """Linear near a column's median and logarithmic far from it. Nothing passes about 60."""
+    """Linear near a column's median and logarithmic far from it. No output exceeds about 60."""
 
     def __init__(self, rows: Tensor) -> None:
         super().__init__()
@@ -78,7 +78,7 @@ class Cells(nn.Module):
 
 
 class Curves(nn.Module):
-    """One broken line per column, over its `Cells`."""
+    """One piecewise linear function per column, over its `Cells`."""
 
     def __init__(self, cells: Cells, curve: RarityFunction) -> None:
         super().__init__()

@@ -38,7 +38,8 @@ class Neighbours(nn.Module):
 
 
 def measure(rows: Tensor, reference: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
-    """By subtraction, because the expansion that chose them loses small distances in float32."""
+    """Offsets and distances by subtraction, since the expanded square loses small ones in
+    float32."""
     offsets = rows[:, None] - nn.functional.embedding(chosen, reference)
     return offsets, torch.linalg.vector_norm(offsets, dim=2)
 
@@ -60,7 +61,7 @@ def row_keys(rows: Tensor) -> np.ndarray:
 
 
 def without_spare_copies(rows: Tensor, copies: int, most: int) -> np.ndarray:
-    """The numbers of the first `most` rows, but for those that have come `copies` times."""
+    """The indices of the first `most` rows, keeping at most `copies` of each duplicate."""
     keys = row_keys(rows[: 4 * most])
     order = np.argsort(keys, kind="stable")
     spare = np.zeros(len(keys), dtype=bool)

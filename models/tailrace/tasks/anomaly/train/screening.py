@@ -1,12 +1,13 @@
-"""Finds unlabelled anomalies among the training rows, which would blind the calibrator.
+"""Find unlabelled anomalies among the training rows, which would distort the calibration.
 
-Being extreme is no evidence: some rows always are. The evidence is a small group that the tail of
-the other rows cannot explain. So the largest log distances are fitted twice: by a GPD plus a
-bump, and by a GPD plus a power law, which takes heavy tails in all columns or in only a few.
+Some rows are always extreme, so the evidence must be a small group that the tail of the others
+cannot explain. The largest log distances are fitted twice: by a GPD plus a separate mode (a bump),
+and by a GPD plus a power law, which allows for heavy tails in some or all columns.
 
-Real data have bumps of ordinary rows too, and trimming one breaks the false-alarm rate. So a bump
-must be certain, stand clear of the tail, and show two of three signs: it is sizeable; it is far
-even for a heavy tail; and the rest of the tail is smooth, so that bumps are not this data's habit.
+Ordinary rows form bumps too, and trimming one raises the false-alarm rate. So a bump must be
+significant, be well separated from the tail, and show two of three signs: it is sizeable; it is far
+even for a heavy tail; and the GPD fits the rest of the tail, so that bumps are unusual in these
+data.
 """
 
 import numpy as np
@@ -27,7 +28,7 @@ _WIDE_TAIL, _NARROW_TAIL = 0.2, 0.07
 _MOST_FOREIGN = 0.028
 # Twice the gain in log-likelihood of the bump over the power law.
 _CERTAIN = 15.0
-# The power law's scale in log distance, which is 1 for Cauchy's law.
+# The power law's largest scale in log distance. A Cauchy distribution has 1.
 _HEAVIEST = 1.5
 # Beyond the bump's lower quartile, the ordinary rows expected may be this share of those found.
 _CLEAR = 0.15
@@ -61,7 +62,7 @@ def foreign_rows(dataset: TrainingTable, unlabelled: np.ndarray, run: Run) -> np
         return np.zeros(len(shuffle), dtype=bool)
     rows = dataset.rows[:, measured][shuffle] / robust_scales(sample[:, measured])
     chances = _chances(rows)
-    # Rows go by lot, so that what stays is a fair sample of the ordinary rows, tail included.
+    # Rows are dropped at random, so that the rest is a fair sample of ordinary rows, tail included.
     foreign = (run.random.random(len(rows)) < chances)[shuffle.argsort()] & unlabelled
     if foreign.any():
         run.warn(
@@ -79,7 +80,10 @@ def _is_measured(values: np.ndarray) -> bool:
 
 
 def _chances(rows: np.ndarray) -> np.ndarray:
-    """By two measures of remoteness, from which not even a cluster of anomalies can hide."""
+    """Each row's probability of being an anomaly, by neighbour and by Mahalanobis distance.
+
+    Both measures are robust to a cluster of anomalies.
+    """
     points = torch.from_numpy(rows).double()
     reference = points[:_REFERENCE_ROWS]
     rank = int(2 * _MOST_FOREIGN * len(reference))
@@ -133,7 +137,7 @@ def _is_foreign(theta: np.ndarray, excesses: np.ndarray, rows: int, most_overlap
 
 
 def _log_densities(theta: np.ndarray, excesses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of the GPD and of what stands beside it, each times its share.
+    """The log densities of the GPD and of the other mixture component, each times its weight.
 
     That is a logistic bump if `theta` ends with its centre, and otherwise an exponential.
     """

@@ -1,7 +1,7 @@
-"""Any raw score, cross-fitted and then calibrated.
+"""Train an anomaly model: cross-fit a method's raw scores, and calibrate them to p-values.
 
-A method is `fit(sample, options, run) -> Scorer`; `scorer.py` describes both ends. It is fitted to
-all ordinary rows, and again without each fold.
+A method is `fit(sample, options, run) -> Scorer`; see `contract.py`. It is fitted to all ordinary
+rows, and again without each fold.
 """
 
 from collections.abc import Callable
@@ -93,7 +93,7 @@ def _calibrated(calibrator: Calibrator, raw_scores: np.ndarray) -> np.ndarray:
 
 
 def _held_out_scores(raw_scores: np.ndarray, timed: bool, run: Run) -> np.ndarray:
-    """Those of each part by a calibrator of the others; with times, of the last part alone."""
+    """Each part's scores, calibrated on the other parts. With times, only the last part's."""
     parts = np.array_split(
         raw_scores if timed else run.random.permutation(raw_scores), _CHECKED_PARTS
     )

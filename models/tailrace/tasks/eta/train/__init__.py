@@ -1,1 +1,1 @@
-"""Eta-learning: a supervised map whose extremes are held to a reference law."""
+"""Eta-learning: a supervised map whose extremes are held to a reference distribution."""

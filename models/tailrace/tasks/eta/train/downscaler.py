@@ -27,7 +27,7 @@ _STENCIL = [(x, y) for x in range(-2, 3) for y in range(-2, 3) if abs(x) + abs(y
 _SURFACES = 4
 _MOST_FOCUS = 4.0
 _REACH = 0.55
-"""Of a coarse cell's surface, in spacings."""
+"""The reach of a coarse cell's surface, in cell spacings."""
 
 
 def stencil_of(places: np.ndarray, offsets: list[tuple[int, int]]) -> tuple[np.ndarray, float]:
@@ -91,10 +91,11 @@ class Downscaling(nn.Module):
     def second_stage(
         self, network: Any, observable: Observable, knots: Tensor
     ) -> list[dict[str, Any]]:
-        """Ready `network` for the reference law. Gives its parameters, with their learning rates.
+        """Prepare `network` for the second stage, and return its parameters with learning rates.
 
-        A pool holds a few dozen extremes, which the network alone would learn by heart. So it goes
-        slowly, and most of the work falls to a swell that depends only on a field's severity.
+        A pool holds a few dozen extremes, which the network alone would memorise. So it learns
+        slowly, and most of the work falls to an amplification that depends only on a field's
+        severity.
         """
         slow = list(network.parameters())
         network.swell = _Swell(observable, knots)

@@ -1,6 +1,6 @@
 """Eta-learning (Chang and Sapsis, 2025): squared error, plus the Wasserstein distance between the
-law of the map's observable over a pool of inputs and a reference law, weighted towards the tail.
-"""
+distribution of the map's observable over a pool of inputs and a reference distribution, weighted
+towards the tail."""
 
 import copy
 import math
@@ -32,16 +32,17 @@ class EtaProblem(NamedTuple):
     """Everything is standardised."""
 
     frame: Any
-    """Runs a network on inputs, as `frame(inputs, network)`. It has nothing left to learn."""
+    """Runs a network on inputs, as `frame(inputs, network)`. Its own parameters are fixed."""
     inputs: Tensor
     targets: Tensor
     """Rows by targets, with NaN for gaps."""
     rows: tuple[np.ndarray, np.ndarray]
-    """The numbers of the labelled rows to learn from, and of those that are held out."""
+    """The indices of the labelled rows to learn from, and of those that are held out."""
     observable: Observable
 
     def squared_error(self, network: nn.Module, rows: Tensor) -> Tensor:
-        """Gaps count for nothing, and nor does overshooting a bound on which the target lies."""
+        """The mean squared error, ignoring gaps and overshoots of a bound that the target lies
+        on."""
         targets, low, high = self.targets[rows], self.observable.low, self.observable.high
         errors = self.frame(self.inputs[rows], network) - targets.nan_to_num()
         excused = ((targets <= low) & (errors < 0)) | ((targets >= high) & (errors > 0))

@@ -12,7 +12,7 @@ from tailrace.training.run import Run
 
 
 class Observable(nn.Module):
-    """Rises towards the tail. Any choice of units gives the same function."""
+    """The severity, signed so that the tail is the upper one, and independent of the units."""
 
     def __init__(
         self, severity: Severity, columns: Sequence[Column], sign: int, absolute: bool, run: Run
@@ -34,15 +34,15 @@ class Observable(nn.Module):
         return self.sign * self.severity(values.abs() if self.absolute else values)
 
     def of_flat(self, standard: float) -> float:
-        """Of a row that has this value everywhere."""
+        """The observable of a row that has this value in every column."""
         return float(self(self.low.new_full(self.low.shape, standard)))
 
     def bounded(self, standard: Tensor) -> Tensor:
-        """Within the bounds that the columns showed."""
+        """Clip to the bounds that the training columns showed."""
         return standard.maximum(self.low).minimum(self.high)
 
     def standard(self, levels: np.ndarray) -> np.ndarray:
-        """A reference law's levels on this scale."""
+        """A reference distribution's levels on this scale."""
         return (levels - self._origin) / self._size
 
     def in_units(self, observed: Tensor) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The reference law of eta-learning, as the level that is passed on each share of rows."""
+"""The reference distribution of eta-learning, as the level that each share of rows exceeds."""
 
 import math
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from tailrace.training.layers.tail import fit_tail
 FEWEST_VALUES = 20
 RAREST = 1e-11
 _COMMONEST = 0.5
-# A law of yearly maxima says next to nothing about levels that are passed more often in a year.
+# Yearly maxima say little about levels that are exceeded more often than this in a year.
 _MOST_A_BLOCK = 3.0
 _LAST_RANK_TRUSTED = 5
 
@@ -35,7 +35,7 @@ class ReferenceLaw(NamedTuple):
     """The largest share of rows for which it knows a level."""
 
     def bent(self, shape: float, from_rate: float) -> "ReferenceLaw":
-        """The law with `shape` added to that of its tail beyond the level of `from_rate`."""
+        """A copy with `shape` added to the tail's own, beyond the level of `from_rate`."""
         rates = np.geomspace(from_rate, RAREST, 1024)
         levels = self.levels(rates)
         extra = bent_levels(rates, levels, shape) - levels
@@ -62,7 +62,7 @@ def from_sample(values: np.ndarray, sign: int) -> ReferenceLaw:
     count = len(ordered)
     if count < FEWEST_VALUES:
         raise InputError(f"it needs at least {FEWEST_VALUES} values, and has {count}")
-    # Ties are judged relative to the values' size, which must not depend on their origin.
+    # Ties are assessed relative to the values' size, which must not depend on their origin.
     middle = ordered[count // 2]
     tail = fit_tail(ordered - middle, min(0.25, 3 / math.sqrt(count)))
     if tail is None:

@@ -1,4 +1,4 @@
-"""What a user gives as `reference`, turned into a law of the severity."""
+"""Turn the user's `reference` into a distribution of the severity."""
 
 from collections.abc import Callable
 from typing import Any
@@ -40,10 +40,10 @@ def read_law(
     run: Run,
     events_per_extreme: float | None = None,
 ) -> tuple[laws.ReferenceLaw, float]:
-    """The law, and the share of rows that is held to it. `own` are the labelled severities.
+    """The reference and the share of rows matched to it. `own` are the labelled severities.
 
     A generator gives its `events_per_extreme`, by which it turns periods into shares of rows. Its
-    law then has the return levels of a fit, and a sample is fitted as `tailrace.fit` would.
+    reference then has the return levels of a fit, and a sample is fitted as `tailrace.fit` would.
     """
     given, sign = options.reference, sign_of(options.tail)
     generated, labelled = events_per_extreme is not None, own.values
@@ -89,7 +89,7 @@ def read_law(
 def _fitted(
     sample: Series, options: ReferenceOptions, per_year: float | None, generated: bool
 ) -> Series | Fit:
-    """A fit, where the sample itself will not do."""
+    """Fit a distribution to the sample, where its empirical quantiles will not do."""
     own, settings = rows_per_year(sample.times), FitSettings(tail=options.tail)
     steps = own / per_year if own and per_year and options.reference is not None else 1
     if not 1 / _SAME_STEP < steps < _SAME_STEP:

@@ -1,4 +1,4 @@
-"""`eta`: an ensemble of maps whose extremes follow a reference law, beside the plain map."""
+"""`eta`: an ensemble of maps whose extremes follow a reference, and a plain map to compare."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -166,7 +166,7 @@ def train(data: EtaData, fit: Callable[..., nn.Module], options: EtaOptions, run
 
 
 def _unbounded(data: EtaData, judge: EtaValidator, law: ReferenceLaw) -> EtaData:
-    """Without a bound that the labels showed and the reference passes, such as a gauge's limit."""
+    """Drop a bound of the labels that the reference exceeds, such as a gauge's upper limit."""
     side, columns = "maximum" if judge.sign > 0 else "minimum", data.targets.columns
     bounds = np.array([[getattr(column, side) for column in columns]], dtype=float)
     reached = law.levels(np.array([min(3 / len(data.pool), law.commonest)]))[0]
@@ -210,7 +210,8 @@ def _unexplored(problem: EtaProblem, pool: Tensor, from_rate: float, run: Run) -
 
 
 def _split(observed: Tensor) -> tuple[Tensor, Tensor]:
-    """The pool's rows to learn from, and every fifth by rank to check on. Both have one law."""
+    """Split the pool for training and validation. Every fifth by rank is held out, so both
+    match."""
     order = observed.argsort(descending=True, stable=True)
     held = torch.arange(len(order), device=order.device) % 5 == 2
     return order[~held], order[held].sort().values

@@ -23,7 +23,7 @@ class PredictProblem:
     """The standardised target, or the codes of its classes."""
     folds: np.ndarray
     measured: dict[int, Column]
-    """The inputs that vary finely enough to have tails, by position."""
+    """The inputs with enough distinct values to have tails, by position."""
     target: Column
 
     @property
@@ -51,7 +51,7 @@ class PredictProblem:
         return replace(self, values=values)
 
     def split(self) -> tuple[np.ndarray, np.ndarray]:
-        """The numbers of the rows to learn from, and of those that say when to stop."""
+        """The indices of the rows to train on, and of those for early stopping."""
         stopping = self.folds == self.folds.max()
         if stopping.mean() > 0.5:
             stopping = np.arange(len(stopping)) % FOLDS == 0
@@ -70,4 +70,4 @@ class Predictor:
     settings: dict[str, Any] = field(default_factory=dict)
     tables: dict[str, Any] = field(default_factory=dict)
     again: Callable[[PredictProblem, Run], "Predictor"] | None = None
-    """Fits other rows for the same question, if the method's own `fit` would choose anew."""
+    """Refits on other rows with the same choices, where the method's `fit` would choose anew."""

@@ -1,4 +1,4 @@
-"""How a target goes on at one end of one column: a straight line on Laplace margins.
+"""Extrapolate a target along one tail of one column, as a straight line on Laplace margins.
 
 Beyond a threshold, a column's Laplace value is its `depth` in a GPD tail. A target whose own
 Laplace value is linear in that, with slope a, is a + b (exp(rate depth) - 1) / rate, where the rate
@@ -19,7 +19,7 @@ from tailrace.training.layers.tail import FEWEST_EXCESSES, fit_above
 _WIDE_SHARE = 0.35
 _FEWEST_IN_TAIL = 25
 _MOST_ROWS = 2000
-# The log likelihood that a curve must gain over a simpler one.
+# The log-likelihood that a curve must gain over a simpler one.
 _FOR_SLOPE = 3.0
 _FOR_BEND = 1.0
 _FOR_MARGIN = 4.0
@@ -85,7 +85,7 @@ def fit_end(x: np.ndarray, y: np.ndarray, origin: float) -> End | None:
 
 
 def _may_trend(outer_first: np.ndarray) -> bool:
-    """A quick rank test, which spares most idle columns the search for a curve."""
+    """A quick rank test for a trend, which spares most irrelevant columns the curve fitting."""
     count = len(outer_first)
     depths, ranks = -np.log(np.arange(1, count + 1)), rankdata(outer_first) - (count + 1) / 2
     return bool(abs(depths @ ranks) > 2 * depths.std() * np.linalg.norm(ranks))
@@ -121,7 +121,7 @@ class _Rows:
                 self.best = other
 
     def gain(self, curve: End, over: End) -> float:
-        """In log likelihood under Student errors, without the one row that gains most."""
+        """The gain in log-likelihood under Student errors, without the row that gains most."""
         new, old = (np.abs(self._errors(end)) / self.spread for end in (curve, over))
         unit = max(float(np.median(new)) / 0.74, float(old.mean()) * 1e-4, 1e-12)
         gains = 2.5 * np.log((4 + (old / unit) ** 2) / (4 + (new / unit) ** 2))
@@ -131,7 +131,7 @@ class _Rows:
         return self.y - end.intercept - end.rise(self.x)
 
     def _weigh(self, curve: End, margin: End) -> None:
-        """If the noise widens outwards, the last few rows must not decide everything."""
+        """Downweight the outer rows if the noise grows outwards."""
         depth, sizes = margin._replace(rate=0.0).rise(self.x).clip(-1), np.abs(self._errors(curve))
         logs = np.log(sizes + 0.1 * np.median(sizes) + 1e-12)
         widening = float(np.cov(depth, logs)[0, 1] / depth.var())

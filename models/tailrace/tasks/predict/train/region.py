@@ -53,7 +53,7 @@ def origin_of(values: np.ndarray, column: Column) -> float:
 
 
 def hill(sizes: np.ndarray, count: int) -> tuple[float, float]:
-    """The threshold that `count` of the positive sizes pass, and Hill's tail index beyond it."""
+    """The threshold that `count` of the positive sizes exceed, and Hill's tail index beyond it."""
     largest = np.sort(sizes[sizes > 0].astype(np.float64))[-count - 1 :]
     if len(largest) < 2:
         return 1.0, 1.0
@@ -80,7 +80,7 @@ class Polar(nn.Module):
         self.scales = nn.Buffer(run.tensor(scales))
         self.powers = nn.Buffer(run.tensor(powers))
         self.log_radii = in_chunks(self._log_radius, run.tensor(problem.inputs)).cpu().numpy()
-        """Of the problem's own rows."""
+        """The log radii of the training rows."""
 
     def _log_radius(self, inputs: Tensor) -> Tensor:
         return self(inputs)[0][:, 0]

@@ -1,4 +1,4 @@
-"""Any predictor, rehearsed without a fifth of the rows for its record and then fitted to all.
+"""Train a predictor on all rows, and validate it by a second fit that holds out 20% of them.
 
 A method is `fit(problem, options, run) -> Predictor`.
 """
@@ -64,7 +64,7 @@ def prepare(data: Any, options: PredictOptions, run: Run) -> PredictTable:
 
 
 def _with_plain_bounds(target: Column, values: np.ndarray) -> Column:
-    """Keeps a bound that the values crowd against. One that is only their sign may be passed."""
+    """Drop the target's bounds unless its values crowd against them; a sign is not enough."""
     origin = origin_of(values, target)
     bounds = zip(("minimum", "maximum"), standard_bounds(target, 1), strict=True)
     loose = [name for name, at in bounds if at not in values and not np.isclose(origin, at)]
@@ -90,7 +90,7 @@ def train(
     stated = _details(rehearsal, problem, dataset)
     details = _details(final, problem, dataset)
     if details.kind == "value":
-        # Limits from the fitted rows let overfitting fail; new data then meet the honest ones.
+        # Validate with in-sample error limits, so that overfitting fails. Store the held-out ones.
         seen = problem.only(run.random.permutation(np.flatnonzero(~held))[:_MOST_ROWS_JUDGED])
         limits = large_errors(outputs_of(rehearsal, seen, run), seen.values)
         stated = stated.model_copy(update={"large_errors": limits})

@@ -1,4 +1,4 @@
-"""Tests of a run of forecasts by its breaches: the moments at which a quantile was passed."""
+"""Tests of quantile forecasts by their breaches: the times at which a quantile was exceeded."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A body and a head become one graph, its held-out record and what the manifest says of it."""
+"""Join the body and the tail into one graph, validate it, and fill in the manifest."""
 
 import math
 from dataclasses import dataclass
@@ -31,11 +31,11 @@ _RANGE_MARGIN = 0.25
 
 @dataclass(frozen=True)
 class Base:
-    """All that is fitted before a method has its turn."""
+    """Everything that is fitted before the method fits the tail."""
 
     given: TrainingTable
     examples: TrainingTable
-    """The same, or for a forecast the rows of earlier values."""
+    """The same table, or for a forecast the table of lagged values."""
     windows: Windows | None
     sign: int
     front: Front
@@ -48,7 +48,7 @@ def assemble(base: Base, head: Head, options: QuantileOptions, run: Run) -> Trai
     (_, gpd, tail), dataset, sign = base.excesses, base.examples, base.sign
     target, count, rows = dataset.target, tail.last + 1, len(tail.values)
     assert target is not None
-    # Each knot stands at the share of held-out values that it really lay above.
+    # Recalibrate: a knot's probability is the share of held-out values below it.
     below = (tail.values[:, None] <= tail.knots[:, :count]).sum(axis=0)
     probabilities = (below + np.linspace(0.25, 0.75, count)) / (rows + 1)
     law, sizes = ConditionalLaw(probabilities.tolist()), [tail.sizes(0), tail.sizes()]
@@ -118,7 +118,7 @@ def _exponential(scale: float) -> GpdTail:
 
 
 def _unconditional(values: np.ndarray, probabilities: np.ndarray) -> tuple[Parameters, GpdTail]:
-    """The law that ignores the predictors, and its upper tail."""
+    """The distribution that ignores the predictors, and its upper tail."""
     knots = np.quantile(values, probabilities)
     lower = fit_above(-values, -knots[0]) or _exponential(knots[1] - knots[0])
     upper = fit_above(values, knots[-1]) or _exponential(knots[-1] - knots[-2])
@@ -135,6 +135,6 @@ def _usual_range(column: Column, values: np.ndarray) -> tuple[float, float]:
 
 
 def _stand_ins(values: np.ndarray, run: Run) -> np.ndarray:
-    """Evenly spaced quantiles, in an order of their own so that columns vary independently."""
+    """Evenly spaced quantiles, shuffled so that columns vary independently."""
     shares = (run.random.permutation(_STAND_INS) + 0.5) / _STAND_INS
     return np.nanquantile(values, shares, method="lower")

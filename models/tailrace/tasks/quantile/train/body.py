@@ -1,6 +1,6 @@
-"""The body of the target's law: quantiles at fixed probabilities that cannot cross.
+"""The body of the target's distribution: quantiles (knots) that cannot cross.
 
-Several learners each give such knots, and the body is the blend that does best on held-out rows.
+Several learners each predict the knots, and the body is the blend that does best on held-out rows.
 """
 
 from collections.abc import Callable
@@ -131,7 +131,7 @@ def fit_body(
 
 
 def _rising(values: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """Empirical quantiles, parted where they are tied."""
+    """Empirical quantiles, made strictly increasing."""
     knots = np.quantile(values, probabilities)
     gaps = np.diff(knots)
     return knots[0] + np.append(0, np.maximum(gaps, max(gaps.mean(), 1e-4) / 100).cumsum())
@@ -140,7 +140,7 @@ def _rising(values: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
 def _blend(
     knots: dict[str, np.ndarray], values: np.ndarray, probabilities: np.ndarray, run: Run
 ) -> dict[str, float]:
-    """Equal shares, each given in turn to the candidate that most lowers the pinball loss."""
+    """Greedy ensemble selection: add in turn the candidate that most lowers the pinball loss."""
     rows = run.random.permutation(len(values))[:_MOST_ROWS_BLENDED]
     errors = {name: values[rows, None] - each[rows] for name, each in knots.items()}
     spread = np.median([each[rows, -1] - each[rows, 0] for each in knots.values()], axis=0)

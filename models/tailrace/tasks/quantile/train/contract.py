@@ -1,4 +1,4 @@
-"""What a method is given and gives back, and the choice of the threshold beyond which it works."""
+"""What a quantile method takes and returns, and the choice of the GPD threshold."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -17,16 +17,16 @@ from tailrace.tasks.quantile.train.learners.splines import fit_additive
 from tailrace.training.layers.tail import fit_above
 from tailrace.training.run import Run
 
-# In log likelihood, by how much held-out rows must prefer another threshold to the usual one.
+# The gain in held-out log-likelihood that another threshold needs over the default.
 _MARGIN = 4.5
 
 
 @dataclass(frozen=True)
 class OutOfFoldRows:
-    """All training rows, each seen from a body that was fitted without it."""
+    """All training rows, each with the knots of a body that was fitted without it."""
 
     inputs: np.ndarray
-    """The front's inputs, then the threshold and the log spread, standardised."""
+    """The preprocessed inputs, then the threshold and the log spread, standardised."""
     values: np.ndarray
     knots: np.ndarray
     middle: int
@@ -50,7 +50,7 @@ class OutOfFoldRows:
         return np.sign(knot - self.middle) * (self.values - self.knots[:, knot]) / self.spread(knot)
 
     def excesses(self, knot: int | None = None) -> tuple[LearnerProblem, Gpd] | None:
-        """The rows beyond the knot and their constant GPD, or None if they cannot carry one."""
+        """The excesses over the knot and their constant GPD, or None if none can be fitted."""
         sizes = self.sizes(knot)
         if (constant := fit_above(sizes)) is None:
             return None
@@ -59,7 +59,7 @@ class OutOfFoldRows:
 
 
 class Excesses(NamedTuple):
-    """What a method fits."""
+    """The excesses that a method fits, their constant GPD, and all the training rows."""
 
     problem: LearnerProblem
     gpd: Gpd
@@ -72,7 +72,7 @@ class Head:
 
     modules: list[nn.Sequential]
     credit: float = 0.0
-    """In log likelihood, what speaks for the method beside the excesses themselves."""
+    """Evidence for the method from outside the excesses, as a log-likelihood, for `auto`."""
     settings: dict[str, Any] = field(default_factory=dict)
     figures: dict[str, float] = field(default_factory=dict)
     tables: dict[str, dict[str, Any]] = field(default_factory=dict)

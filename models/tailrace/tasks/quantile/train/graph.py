@@ -1,4 +1,4 @@
-"""The whole quantile graph: rows to the `Parameters` of the target's law, and the folds' views."""
+"""The quantile graph: rows to the distribution's `Parameters`, and each fold's deviation."""
 
 from typing import NamedTuple
 

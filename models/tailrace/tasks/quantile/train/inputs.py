@@ -1,4 +1,4 @@
-"""From a graph's rows to what the learners see, and to the line and unit that they start from."""
+"""Preprocessing: the learners' inputs, and the linear trend and volatility that are removed."""
 
 import math
 from collections.abc import Callable
@@ -131,7 +131,7 @@ class SeriesFront(Front):
 
 
 class Seen(NamedTuple):
-    """What a `Front` gives for the training rows."""
+    """The outputs of a `Preprocessor` on the training rows."""
 
     inputs: np.ndarray
     line: np.ndarray
@@ -186,7 +186,7 @@ def _robust_line(features: np.ndarray, values: np.ndarray, run: Run) -> np.ndarr
 
 
 def _affordable(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The columns that the line may use. It sees every fold, so it must have no room to overfit."""
+    """The columns that the line may use. It is not cross-fitted, so it must not overfit."""
     most = len(y) // _ROWS_PER_SLOPE
     if x.shape[1] <= most:
         return np.arange(x.shape[1])

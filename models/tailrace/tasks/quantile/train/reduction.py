@@ -15,10 +15,10 @@ _MOST_ROWS = 200_000
 def fit_directions(
     inputs: np.ndarray, residuals: np.ndarray, folds: np.ndarray, options: QuantileOptions
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Weights, inputs by directions with the intercept last, and each row's place along them.
+    """Weights, inputs by directions with the intercept last, and each row's projection.
 
-    A row is placed by directions that were fitted without its fold. Otherwise the extremes would
-    stand out along them more than new ones will, and the held-out checks could not tell.
+    A row is projected on directions that were fitted without its fold. Otherwise its extremes would
+    stand out more than new ones will, and validation could not tell.
     """
     count = options.components or 1
     if count > inputs.shape[1]:

@@ -1,7 +1,7 @@
-"""A body of quantile knots, fitted out of fold, and a method's GPD beyond the last knot.
+"""Train a quantile model: cross-fitted quantiles (knots) for the body, and a GPD beyond them.
 
-A method is `fit(excesses, options, run) -> Head`. It always sees an upper tail: for
-`tail="lower"` the target is mirrored here, and mirrored back in the graph.
+A method is `fit(excesses, options, run) -> TailHead`. It always sees an upper tail: for
+`tail="lower"` the target is negated here, and negated again in the graph.
 """
 
 import math
@@ -66,7 +66,7 @@ def fit_base(given: TrainingTable, options: QuantileOptions, run: Run) -> Base:
     values = sign * dataset.target_values.astype(np.float64)
     floor, ceiling = standard_bounds(column, sign)
     usual = min(0.2, max(0.02, 6 / math.sqrt(len(values))))
-    # The threshold has to clear a pile of values on the far bound, such as dry days in rainfall.
+    # The threshold must lie above a point mass at the lower bound, such as dry days in rainfall.
     fraction = options.tail_fraction or min(usual, float(np.mean(values > floor)) / 2)
     if fraction * len(values) < FEWEST_EXCESSES or np.mean(values >= ceiling) > fraction / 2:
         raise _no_tail(column, options)
@@ -131,9 +131,9 @@ def _warn_of_doubts(excesses: np.ndarray, column: Column, run: Run) -> None:
 
 
 def _spread_ties(values: np.ndarray, column: Column, floor: float, run: Run) -> np.ndarray:
-    """A continuous target that the bundle's rounding and clipping turn back into this one.
+    """Jitter tied values, so that the model's rounding and clipping give them back.
 
-    Knots would cling to tied values, and the chance of passing such a value could not be read.
+    Otherwise knots would stick to the ties, and their exceedance probability would be undefined.
     """
     if column.integer:
         return values + run.random.uniform(-0.5, 0.5, len(values)) / column.scale

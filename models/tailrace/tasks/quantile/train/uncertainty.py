@@ -1,4 +1,4 @@
-"""What the manifest keeps so that answers can say how sure they are."""
+"""What the manifest stores for confidence intervals and conformal bounds."""
 
 from contextlib import suppress
 
@@ -22,7 +22,7 @@ _ENOUGH_BEYOND = 10
 
 
 def covariance(excesses: np.ndarray, run: Run) -> list[float]:
-    """Of the constant GPD's log scale and shape, by a bootstrap of consecutive excesses."""
+    """The covariance of the constant GPD's log scale and shape, by a block bootstrap."""
     fits, share = [], min(1.0, _MOST_EXCESSES / max(len(excesses), 1))
     blocks = np.array_split(excesses, round(_BLOCKS / share))
     for _ in range(_RESAMPLES):
@@ -38,7 +38,7 @@ def covariance(excesses: np.ndarray, run: Run) -> list[float]:
 
 
 def conformal_scores(scores: np.ndarray) -> list[float | None]:
-    """For each of `CONFORMAL_RATES`, a value that new scores pass at most that often.
+    """For each of `CONFORMAL_RATES`, a bound that new scores exceed at most that often.
 
     Past the reach of order statistics it is the upper confidence limit of a GPD's quantile, with
     the rate split between the two (Pasche, Lam and Engelke, 2025). None is no finite bound.

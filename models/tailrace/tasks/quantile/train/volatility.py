@@ -12,7 +12,7 @@ from tailrace.training.run import Run
 
 _MOST_ROWS = 20_000
 _FARTHEST_SHOCK = 1e12
-# In log likelihood, what three more parameters must gain over a constant volatility.
+# The log-likelihood that three more parameters must gain over a constant volatility.
 _LEAST_GAIN = 6.0
 
 
@@ -31,7 +31,7 @@ class Volatility(nn.Module):
 def fit_volatility(
     windows: Windows, rows: np.ndarray, residuals: np.ndarray, varying: bool, run: Run
 ) -> Volatility:
-    """The volatility of `residuals`, from the target's earlier surprises under an AR(1)."""
+    """The volatility of `residuals`, driven by the target's past AR(1) innovations."""
     chosen = run.random.permutation(len(rows))[:_MOST_ROWS]
     own = np.flatnonzero(windows.places == windows.places.max())
     own = own[windows.lags[own].argsort()]

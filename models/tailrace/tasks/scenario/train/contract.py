@@ -1,6 +1,7 @@
-"""What the scenario skeleton hands to a method, and what it gets back.
+"""What a scenario method takes and returns.
 
-A method is `fit(copula, options, run) -> Generator`. It sees ranks only, never the user's units.
+A method is `fit(copula, options, run) -> CopulaGenerator`. It sees ranks only, never the user's
+units.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -20,9 +21,9 @@ class Copula(NamedTuple):
     logits: Tensor
     """The table with standard logistic columns: no gaps, no ties and no constant column."""
     fitted: np.ndarray
-    """The numbers of the rows to learn from."""
+    """The indices of the rows to learn from."""
     held_out: np.ndarray
-    """The numbers of the rows that may only decide when to stop, or which model to keep."""
+    """The indices of the rows that are used only for early stopping and model selection."""
     names: Sequence[str] = ()
     """The columns' names, for what a method reports."""
 
@@ -54,16 +55,16 @@ class CopulaGenerator(NamedTuple):
     settings: Mapping[str, Any] = MappingProxyType({})
     """Options that were left open, as they were resolved."""
     tables: Mapping[str, Any] = MappingProxyType({})
-    """For the validation record."""
+    """Tables to add to the validation results."""
     refit: "Callable[[Copula, Run], CopulaGenerator] | None" = None
-    """If given, the model that is served learns from the held-out rows too, once they judged it."""
+    """If given, it refits the model on all rows after validation."""
 
 
 FitGenerator = Callable[[Copula, Any, Run], CopulaGenerator]
 
 
 def refittable(fit: FitGenerator) -> FitGenerator:
-    """Marks a method that does not read `held_out`."""
+    """Mark a method that does not read `held_out`, so that it is refitted on all rows."""
 
     @wraps(fit)
     def first_fit(copula: Copula, options: Any, run: Run) -> CopulaGenerator:

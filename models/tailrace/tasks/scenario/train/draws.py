@@ -48,7 +48,7 @@ def _weighted_quantiles(values: np.ndarray, weights: np.ndarray, logits: np.ndar
 
 
 def _continued(inner: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
-    """In straight lines out to the last anchors, and smoothed where few draws decide."""
+    """Extrapolate quantiles linearly to the last anchors, smoothing where draws are few."""
     width, span = (len(ANCHORS) - len(inner)) // 2, _SLOPE_ANCHORS
     steps = np.arange(1, width + 1) / span
     low = quantiles[0] - steps[::-1] * (quantiles[span] - quantiles[0])

@@ -40,7 +40,7 @@ def fill_gaps(rows: np.ndarray, run: Run) -> np.ndarray:
 
 
 def _draw_jointly(normal: np.ndarray, missing: np.ndarray, random: np.random.Generator) -> None:
-    """Start from a Gaussian draw of each row's gaps. Column by column, close twins would stick."""
+    """Initialise each row's gaps jointly, since Gibbs steps mix badly between similar columns."""
     seen = 1.0 - missing
     sizes, axes = np.linalg.eigh(normal.T @ normal / np.maximum(seen.T @ seen, 1))
     precision = axes / np.maximum(sizes, _LEAST_EIGENVALUE) @ axes.T

@@ -1,4 +1,4 @@
-"""Sets of columns that have nothing to do with each other, and one generator for all of them."""
+"""Find mutually independent groups of columns, and join their generators into one."""
 
 from collections.abc import Sequence
 
@@ -43,7 +43,7 @@ def _correlated(scores: np.ndarray) -> np.ndarray:
 
 
 def linked(logits: np.ndarray) -> np.ndarray:
-    """Pairs that go together in their values, their sizes, or their extremes in any corner."""
+    """Which pairs are significantly dependent in their values, sizes, or any corner's extremes."""
     normal, columns = normal_scores(logits), logits.shape[1]
     links = _correlated(np.hstack([normal, np.abs(normal)]))
     counts = corner_counts(logits, -logit(_TAIL_CHANCES))

@@ -1,4 +1,4 @@
-"""Each column's own law, a smoothed body between two GPD tails, as a table on the logit scale."""
+"""Marginal distributions: a smoothed body between two GPD tails, tabulated on the logit scale."""
 
 import math
 from typing import NamedTuple, Self
@@ -16,7 +16,7 @@ ANCHORS = np.linspace(-24, 24, 193)
 """The logits at which a generator's own quantiles are known. They reach chances of 4e-11."""
 
 _KNOTS = 4096
-# A body is as smooth as it can be before counts stray from it by this many roots of their size.
+# A body is smoothed only while it stays within this Kolmogorov-Smirnov statistic of the data.
 _STRAYING = 0.7
 _SMOOTHING_WIDTHS = (0.8, 0.4, 0.2)
 _SMOOTH_KNOTS = 256
@@ -27,8 +27,8 @@ class MarginTail(NamedTuple):
 
     gpd: GpdTail
     opens_at: float = -math.inf
-    """The log chance of an excess beyond which the tail goes on exponentially. A fitted end point
-    is a guess, and must not make anything impossible."""
+    """The log probability of an excess beyond which the tail continues exponentially. A fitted end
+    point is uncertain, and must not make any value impossible."""
 
     def values_at(self, depth: np.ndarray) -> np.ndarray:
         gpd, within = self.gpd, np.maximum(depth, self.opens_at)
@@ -39,7 +39,7 @@ class MarginTail(NamedTuple):
 class Margin(NamedTuple):
     probabilities: np.ndarray
     values: np.ndarray
-    """The knots of the body. A value that stands twice has a mass of its own."""
+    """The knots of the body. A repeated value is a point mass."""
     lower: MarginTail | None
     upper: MarginTail | None
 
@@ -76,7 +76,7 @@ class Margin(NamedTuple):
 def _smoothed(
     logits: np.ndarray, values: np.ndarray, width: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """With the ends held. What one pass takes away is smoothed and put back, which keeps curves."""
+    """Gaussian smoothing with fixed ends. Smoothed residuals are added back, to keep curvature."""
     even = np.linspace(logits[0], logits[-1], _SMOOTH_KNOTS)
     rough, spread = np.interp(even, logits, values), width / max(even[1] - even[0], 0.002)
 

@@ -35,7 +35,7 @@ class Decoder(nn.Module):
 
 
 def energy_distance(generated: Tensor, real: Tensor, power: float = 1.0) -> Tensor:
-    """Less the term of the real rows alone. A `power` below 1 suits tails without a mean."""
+    """The energy distance, up to a constant. A `power` below 1 suits tails without a mean."""
 
     def distances(first: Tensor, second: Tensor) -> Tensor:
         squares = first.square().sum(1, keepdim=True) + second.square().sum(1)

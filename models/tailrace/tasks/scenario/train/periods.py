@@ -1,6 +1,6 @@
-"""What a period means for a table: its rows in a year, and how many of them make one event.
+"""What return periods need: the number of rows in a year, and the extremal indices.
 
-Times, gaps and runs of extremes are read as a fit of return levels reads them.
+Times, gaps and clusters of extremes are read as `tailrace.fit` reads them.
 """
 
 import math

@@ -1,9 +1,9 @@
-"""Which pairs of columns stay extreme together however far out one looks.
+"""Decide which pairs of columns are asymptotically dependent.
 
-From one level to the next, the joint exceedances of an asymptotically dependent pair thin out as a
-max-stable law's do, and those of other pairs about as a Gaussian copula's. Both are matched to the
-pair at the first level, and the likelier one is believed. Estimating a rate in between would put
-the noise of a few rows into every far probability.
+From one level to the next, the joint exceedances of such a pair thin out as a max-stable
+distribution's do, and those of other pairs about as a Gaussian copula's. Both models are matched to
+the pair at the first level, and the likelier one is chosen. Estimating a rate in between would put
+the noise of a few rows into every small probability.
 """
 
 from typing import NamedTuple
@@ -38,7 +38,7 @@ class Pairs(NamedTuple):
     coefficient: np.ndarray
     """The extremal coefficient, 2 - chi, if they are."""
     correlation: np.ndarray
-    """That of the Gaussian copula which is as often extreme in both."""
+    """The correlation of the Gaussian copula that has as many joint exceedances."""
 
 
 def compare_pairs(logits: np.ndarray) -> Pairs:
@@ -80,7 +80,7 @@ def _thinning(counts: np.ndarray, joint: np.ndarray) -> np.ndarray:
 
 
 def _prior_odds(evidence: np.ndarray) -> float:
-    """The log odds of dependence among like pairs, so that the clear ones decide the doubtful."""
+    """Empirical Bayes log odds of dependence, so that clear pairs inform the doubtful ones."""
     odds = 0.0
     for _ in range(_POOLING_ROUNDS):
         odds = float(logit((expit(evidence + odds).sum() + 4) / (len(evidence) + 8)))

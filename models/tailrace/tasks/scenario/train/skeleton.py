@@ -1,4 +1,4 @@
-"""Margins with GPD tails around any generator of dependence. `slot.py` says what a method is."""
+"""Train a scenario model: margins with GPD tails around a method's copula. See `contract.py`."""
 
 import math
 from typing import Any
@@ -163,7 +163,7 @@ def _usable_rows(rows: np.ndarray, columns: list[Column], run: Run) -> np.ndarra
 def _check_steady(
     rows: np.ndarray, columns: list[Column], timed: bool, options: ScenarioOptions, run: Run
 ) -> None:
-    """Scenarios of prices would only replay the record's cheapest and dearest years."""
+    """Refuse or warn of random walks: their scenarios would replay the highest and lowest years."""
     found = wandering(
         (column.name, values)
         for column, values in zip(columns, rows.T, strict=True)
@@ -182,7 +182,7 @@ def _is_sorted(values: pd.Index) -> bool:
 
 
 def _examples(module: nn.Module, size: int, run: Run) -> Tensor:
-    """Ordinary and far noise, less the few rows at a jump, which may round to either side."""
+    """Noise to check the export on, without rows at a discontinuity, which may round either way."""
     noise = run.noise(_EXAMPLES, size) * run.tensor(np.linspace(1, 2, _EXAMPLES)[:, None])
     with torch.no_grad():
         results = [module(noise + nudge) for nudge in (-3e-6, 3e-6)]

@@ -38,7 +38,7 @@ class TailLoss:
     def __call__(self, generated: Tensor) -> Tensor:
         count = max(1, round(TAIL_SHARE * len(generated)))
         largest = views(generated)[:, self.kept].topk(count, dim=0).values
-        # The median chance of passing each order statistic, since the distance is absolute.
+        # The median exceedance probability of each order statistic, since the distance is absolute.
         chances = (torch.arange(count, device=generated.device)[:, None] + 0.7) / len(generated)
         excesses = gpd_excess((chances / self.rate).log(), self.scale, self.shape)
         return ((largest - self.threshold - excesses).abs() / self.scale).mean(dim=0) @ self.weights

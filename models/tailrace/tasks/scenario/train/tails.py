@@ -1,4 +1,4 @@
-"""The two GPD tails of every column, with what bounds and the other columns add to them."""
+"""Fit both GPD tails of every column, respecting its bounds and pooling shapes across columns."""
 
 import math
 from collections.abc import Sequence
@@ -76,7 +76,7 @@ def _round_end(column: Column, sign: int, outwards: np.ndarray, gpd: GpdTail) ->
 def _pooled(
     sides: list[list[MarginTail | None]], counts: list[int]
 ) -> list[list[MarginTail | None]]:
-    """Shapes drawn together as far as they differ by chance, each by one standard error at most.
+    """Shrink the shapes towards each other, each by at most one standard error.
 
     Otherwise the column whose shape is overestimated most decides every far level of a sum.
     """
@@ -104,7 +104,7 @@ def _pooled(
     for ((side, at), gpd), shape in zip(free.items(), shapes.tolist(), strict=True):
         # The estimate of scale (1 + shape) is independent of the shape's, so it is kept.
         moved = gpd._replace(scale=gpd.scale * (1 + gpd.shape) / (1 + shape), shape=shape)
-        # Only an end point needs opening.
+        # Only a tail with an end point needs an exponential continuation.
         pooled[side][at] = MarginTail(
             moved, -math.log(gpd.rate * counts[at]) if shape < 0 else -math.inf
         )

@@ -1,7 +1,7 @@
 """Flow matching (Lipman and others, 2023) for coarse fields, as a size times a pattern.
 
 The first noise value sets the size alone, so a rare storm is a short way off in noise space, and
-its pattern is that of the record's largest storms. A flow on the fields themselves could not leave
+its pattern is that of the data's largest storms. A flow on the fields themselves could not leave
 their range.
 """
 
@@ -111,7 +111,7 @@ class CoarseFlow(nn.Module):
         def draws(count: int) -> tuple[Tensor, Tensor]:
             return run.noise(count, states.shape[1]), run.tensor(run.random.random((count, 1)))
 
-        # Storms are what will be asked for. Weights that depend on the size alone bias nothing.
+        # Oversample large storms. Weights that depend on the size alone add no bias.
         repeats = np.where(scores[:, 0] > 1, 4, 1)
         fitted = np.repeat(np.flatnonzero(~held), repeats[~held])
         checked = np.resize(np.repeat(np.flatnonzero(held), repeats[held]), _HELD_OUT_DRAWS)
@@ -128,7 +128,7 @@ class CoarseFlow(nn.Module):
 
 
 def _size_curve(ordered: np.ndarray, growth: SizeGrowth) -> Interpolator:
-    """The sizes' own quantiles, and beyond them sizes that grow as the reference law does."""
+    """The sizes' empirical quantiles, continued so that they grow as the reference does."""
     count = len(ordered)
 
     def size(score: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ _SHAPES = (-0.5, 0.6)
 
 
 class GevMargins(nn.Module):
-    """From the log of the rate at which each cell's value is passed in a block, to that value."""
+    """From the log of each cell's exceedance rate in a block, to its value."""
 
     def __init__(self, record: FieldRecord, run: Run) -> None:
         super().__init__()

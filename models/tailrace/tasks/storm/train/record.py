@@ -32,9 +32,9 @@ class FieldRecord(TrainingTable):
     fields: Gridded
     sign: int
     held: np.ndarray
-    """Which rows may only decide when to stop, and judge the result."""
+    """Which rows are held out, for early stopping and validation."""
     coarse: Gridded | None
-    """A record of coarse fields, if the user gave one."""
+    """The unlabelled coarse fields, if the user gave any."""
 
 
 def prepare(data: Any, options: FieldOptions, run: Run) -> FieldRecord:

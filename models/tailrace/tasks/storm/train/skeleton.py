@@ -1,6 +1,6 @@
-"""What the generators of fields share: the record, periods, storm areas and held-out checks.
+"""Train a generator of fields: what its methods share, such as periods and validation.
 
-A method is `fit(record, options, run) -> Generator`.
+A method is `fit(data, options, run) -> FieldGenerator`.
 """
 
 from collections.abc import Callable
@@ -35,7 +35,8 @@ class FieldGenerator(NamedTuple):
     details: dict[str, Any]
     """Its own fields of the manifest."""
     checked: np.ndarray | None = None
-    """Fields to judge it by, in the user's units, if the module's are not like the record's."""
+    """Fields to validate it by, in the user's units, if the module's are not comparable to the
+    data."""
     settings: dict[str, Any] | None = None
     """Options that were left open, as they were resolved."""
 

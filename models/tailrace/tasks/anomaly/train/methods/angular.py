@@ -42,7 +42,7 @@ def _kernel(angles: Tensor, known: Tensor, bandwidth: float) -> Tensor:
 
 
 def _likeliest_bandwidth(angles: Tensor) -> float:
-    """By the likelihood of each angle given the others."""
+    """The bandwidth with the highest leave-one-out likelihood."""
 
     def likelihood(bandwidth: float) -> float:
         near = _kernel(angles, angles, bandwidth).fill_diagonal_(0).sum(dim=1) + _LEAST_WEIGHT

@@ -1,14 +1,14 @@
 """`auto`: five views of a row, combined into one raw score.
 
-distance  how far its nearest training rows are
-misfit    its offset from the neighbours' mean, whitened by such offsets of training rows
-sparsity  how few training values lie near each of its values, column by column
-surprise  how far out in their columns' tails its values lie, once that is beyond the ordinary
-relation  its Mahalanobis distance, which sees a broken linear relation between columns
+distance how far its nearest training rows are misfit its offset from the neighbours' mean, whitened
+by such offsets of training rows sparsity how few training values lie near each of its values,
+column by column surprise how far out in their columns' tails its values lie, once that is beyond
+the ordinary relation its Mahalanobis distance, which sees a piecewise linear functionar relation
+between columns
 
-A product of the first four ranks rows best, but it dilutes what only one view sees. So three
-specialists stand beside it. Each of the four is put on the scale of its own tail, the specialists
-get a handicap, and the highest counts.
+Four detectors are built from them. A weighted product of the first four views ranks rows best, but
+dilutes an anomaly that only one view sees, so three narrower detectors stand beside it. Each is
+standardised by its own upper tail, the narrower ones are penalised, and the largest is the score.
 """
 
 import numpy as np
@@ -30,20 +30,20 @@ from tailrace.training.layers.networks import dense
 from tailrace.training.run import Run
 
 _SURPRISE = 3
-# Each judge's powers of the five views.
+# Each detector's exponents of the five views.
 _POWERS = (
     (0.3, 0.3, 0.2, 0.35, 0.0),
     (0.5, 0.5, 0.0, 0.0, 0.0),
     (0.0, 0.0, 0.0, 1.0, 0.0),
     (0.0, 0.0, 0.0, 0.0, 1.0),
 )
-# In units of -log of the judge's own p-value.
+# Subtracted from each detector's score, in units of -log of its p-value.
 _HANDICAPS = (0.0, 1.0, 3.0, 3.0)
-# As multiples of a view's mean on training rows: less than this counts as this.
+# Each view's lower limit, as a multiple of its mean on the training rows.
 _FLOORS = (0.15, 0.15, 0.15, 1.3, 0.15)
 # The graph leaves out two square roots, and so holds the views to these powers.
 _DEGREES = (1.0, 2.0, 1.0, 2.0, 1.0)
-# Logarithms of logarithms hardly rise, so the squared surprise is added to every judge. This is
+# Logarithms of logarithms hardly rise, so the squared surprise is added to every detector. This is
 # how much it adds for the most surprising of the training rows probed.
 _FAR_OUT = 0.3
 _TAIL_SHARE = 0.05
@@ -57,7 +57,7 @@ _ROWS_PROBED = 1024
 
 
 class Misfit(nn.Module):
-    """A mean offset whose weights vanish at the last neighbour, so ties for that place are moot."""
+    """A weighted mean offset. The last neighbour weighs 0, so ties for that place do not matter."""
 
     def __init__(self, neighbours: int) -> None:
         super().__init__()

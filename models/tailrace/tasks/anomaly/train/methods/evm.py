@@ -1,8 +1,9 @@
 """`evm`: the Extreme Value Machine (Rudd and others), for rows with class labels.
 
-Each training row gets a Weibull law for its margin: half its distance to rows of other classes.
-It includes a new row at distance d with probability exp(-(d / scale) ** shape). The raw score is
-the mean log(-log) of the four highest such probabilities, and those four vote on the class.
+Each training row gets a Weibull distribution for its margin: half its distance to rows of other
+classes. It includes a new row at distance d with probability exp(-(d / scale) ** shape). The raw
+score is the mean log(-log) of the four highest such probabilities, and those four vote on the
+class.
 """
 
 import numpy as np
@@ -70,7 +71,7 @@ def fit(sample: Sample, options: EvmOptions, run: Run) -> Scorer:
 
 
 def _in_turns(classes: np.ndarray, most: int) -> np.ndarray:
-    """The numbers of `most` rows, taken from each class in turn so that none is left out."""
+    """The indices of `most` rows, taken from each class in turn so that none is left out."""
     order = np.argsort(classes, kind="stable")
     places = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
     return order[np.argsort(places, kind="stable")[:most]]

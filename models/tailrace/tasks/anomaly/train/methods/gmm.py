@@ -64,7 +64,7 @@ def fit(sample: Sample, options: GmmOptions, run: Run) -> Scorer:
         mixture = copy.deepcopy(best).set_params(warm_start=True, max_iter=_REFIT_STEPS)
         return Scorer(MixtureDistance(_fitted(mixture, _usable(fewer)), ceiling))
 
-    # A component of one or two rows gives them away.
+    # A component of one or two rows discloses them.
     reveals = bool(best.weights_.min() * len(rows) < 3)
     return refit(sample)._replace(refit=refit, holds_training_rows=reveals)
 

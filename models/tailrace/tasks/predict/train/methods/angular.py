@@ -1,4 +1,4 @@
-"""A lasso on the angle of the largest rows, with all that is open chosen by tail cross-validation.
+"""`angular`: a lasso on the angle of the largest rows, tuned by cross-validation on those rows.
 
 Classes: Jalalzai, Clémençon and Sabourin (2018). Values: Clémençon, Huet and Sabourin (2025).
 """

@@ -1,4 +1,4 @@
-"""Chooses a predictor by hiding the outer shell of the rows from each, and scoring it there."""
+"""`auto`: choose the method that best extrapolates to held-out rows of the largest radius."""
 
 import math
 from dataclasses import replace
@@ -63,7 +63,7 @@ def _trials(
 
 
 def _shells(problem: PredictProblem, run: Run) -> tuple[PredictProblem, PredictProblem]:
-    """The outer shell is thin under heavy tails, and thick enough to be a step under light ones."""
+    """The inner and the outer rows. Light tails get more outer rows, so that these lie well out."""
     log_radii, rows = Polar(problem, run).log_radii, len(problem.values)
     order = np.argsort(-log_radii, kind="stable")
     edge = log_radii[order[max(math.isqrt(rows), _FEWEST_OUTER)]] + math.log(0.75)

@@ -73,7 +73,7 @@ class FreeNoise(TargetGenerator):
 
 
 class Engression(nn.Module):
-    """Every row meets the same, evenly spread noise, so its answer never varies."""
+    """Every row gets the same quasi-random noise, so that predictions are deterministic."""
 
     def __init__(self, generator: TargetGenerator, box: Box, run: Run) -> None:
         super().__init__()
@@ -112,7 +112,7 @@ def fit(problem: PredictProblem, options: PredictOptions, run: Run) -> Predictor
 
 
 def energy_score(draws: Tensor, values: Tensor, *, independent: bool) -> Tensor:
-    """E|y - g| - E|g - g'| / 2 for each row. Draws that are not `independent` are a whole law."""
+    """E|y - g| - E|g - g'| / 2 for each row. Unless `independent`, the draws are quasi-random."""
     count = draws.shape[1]
     weights = 2 * torch.arange(count, device=draws.device, dtype=draws.dtype) - (count - 1)
     between = draws.sort(dim=1).values @ weights / (count * (count - independent))

@@ -1,4 +1,4 @@
-"""The model for the bulk: a small network, which knows nothing of tails."""
+"""`ordinary`: a small network with no model of the tails. Other methods use it for the bulk."""
 
 from collections.abc import Callable
 

@@ -122,7 +122,7 @@ def _backfit(problem: PredictProblem, run: Run) -> Ends:
 
 
 def _screen(problem: PredictProblem) -> list[int]:
-    """The inputs that the additive model can afford: those the target follows, or the size of."""
+    """Screen the inputs by their linear and quadratic rank correlation with the target."""
     y = rankdata(problem.values) / len(problem.values) - 0.5
     strengths = []
     for column in problem.inputs.T:
@@ -134,7 +134,7 @@ def _screen(problem: PredictProblem) -> list[int]:
 
 
 def _terms(x: np.ndarray, pieces: int, lower: End | None, upper: End | None) -> np.ndarray:
-    """A broken line through the bulk, and at each end its curve, or else a line."""
+    """A piecewise linear function through the bulk, and at each end its curve, or else a line."""
     knots = np.quantile(x, np.linspace(0.1, 0.9, pieces + 1))
     ends = []
     for sign, end, knot in ((-1, lower, knots[0]), (1, upper, knots[-1])):

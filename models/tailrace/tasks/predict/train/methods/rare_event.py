@@ -1,7 +1,7 @@
-"""Will the target pass a high level? A probability, and the alarm with the least risk.
+"""`rare-event`: the probability that the target exceeds a level, and the alarm of least risk.
 
-The risk (Legrand, Naveau and Oesting, 2025) is the share of errors among events or alarms. The
-rule that minimises it cuts the event's probability somewhere, so that cut is what is searched for.
+The risk (Legrand, Naveau and Oesting, 2025) is the share of errors among events or alarms. The rule
+that minimises it cuts the event's probability somewhere, so that cut is what is searched for.
 """
 
 from functools import partial
@@ -102,9 +102,9 @@ def _fit_event(
 def _ladder(
     problem: PredictProblem, events: np.ndarray, event: RareEvent
 ) -> tuple[np.ndarray, np.ndarray]:
-    """How many levels each row passes, and their rates, the event's first.
+    """How many levels each row exceeds, and the levels' exceedance rates, the event's first.
 
-    Near misses tell much about what brings the event, so lower levels are learned along with it.
+    Near misses are informative, so lower levels are learned together with the event's.
     """
     passed, rates = events.astype(np.float32), [events.mean()]
     values = problem.values * sign_of(event.tail)
@@ -119,7 +119,7 @@ def _ladder(
 
 
 def _least_risk(chances: np.ndarray, events: np.ndarray) -> float:
-    """The probability to raise the alarm from. Events and their chances count half each."""
+    """The alarm threshold of least risk, averaging observed events and predicted probabilities."""
     order = np.argsort(-chances, kind="stable")
     hits = np.cumsum((events + chances)[order]) / 2
     either = np.arange(1, len(hits) + 1) + hits[-1] - hits

@@ -1,4 +1,4 @@
-"""Two sequences of small trees by Newton boosting, stopped where held-out rows do best."""
+"""Newton boosting of trees for two outputs, with early stopping on held-out rows."""
 
 import math
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ def fit_boosted(
     most_rules: int,
     run: Run,
 ) -> tuple[nn.Sequential, float]:
-    """The trees as rules, and the share of their variance that those lose."""
+    """The trees distilled into rules, and the share of their variance that the rules lose."""
     rows, width = problem.inputs.shape
     settings = {
         "objective": "none",
@@ -33,7 +33,7 @@ def fit_boosted(
         "num_leaves": 2**depth,
         "learning_rate": max(rates),
         "min_data_in_leaf": max(10, rows // 200),
-        # Less than this, in twice the log likelihood, the best split of mere noise often gains.
+        # The best split of pure noise often gains this much, in twice the log-likelihood.
         "min_gain_to_split": 6 + math.log(width),
         "bagging_fraction": 0.75,
         "bagging_freq": 1,

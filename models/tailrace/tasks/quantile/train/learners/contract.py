@@ -1,4 +1,4 @@
-"""What a learner is given, and what is done with the module that it returns."""
+"""What a learner is given, and operations on the module that it returns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ INTERCEPT_PRECISION = 10.0
 
 
 class LearnerLikelihood(Protocol):
-    """Of some values, given two outputs that are nearly orthogonal and 0 at the constant fit."""
+    """A likelihood with two nearly orthogonal outputs, both 0 at the constant fit."""
 
     @property
     def plausible_slopes(self) -> tuple[float, float]:
@@ -52,7 +52,7 @@ class LearnerProblem:
         return float(self.likelihood.losses(own, self.values).sum())
 
     def intercepts(self, offsets: np.ndarray | None = None) -> np.ndarray:
-        """Folds by 2: what to add to each fold's `offsets`, judged by the other folds' rows."""
+        """Folds by 2: the intercepts to add to each fold's `offsets`, fitted on the other folds."""
         found = np.zeros((FOLDS, 2))
         for fold in range(FOLDS):
             seen = self.folds != fold

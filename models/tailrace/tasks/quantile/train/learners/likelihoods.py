@@ -1,4 +1,4 @@
-"""The likelihoods that the body and the tails are learned under."""
+"""The likelihoods of the body and of the tail."""
 
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ def _pair(first: np.ndarray | float, second: np.ndarray | float, like: np.ndarra
 
 
 class Gpd(NamedTuple):
-    """Excesses. The outputs move log(scale (1 + shape)), to first order, and the shape."""
+    """The GPD of excesses. The outputs shift log(scale (1 + shape)), to first order, and shape."""
 
     scale: float
     shape: float
@@ -78,9 +78,9 @@ class Gpd(NamedTuple):
 
 
 class LocationScale(NamedTuple):
-    """Residuals of about unit size. The outputs are their location and log scale.
+    """Student's t for residuals of about unit size. The outputs are location and log scale.
 
-    Student's law is only a working guess here: it lets all rows count and no single row decide.
+    It is only a working likelihood, chosen for its robustness to outliers.
     """
 
     freedom: float = 5.0
@@ -103,7 +103,7 @@ class LocationScale(NamedTuple):
 
 
 class StudentLikelihood(NamedTuple):
-    """Centred residuals. The outputs move the log scale and the shape, which is 1 / freedom."""
+    """Student's t for centred residuals. The outputs shift log scale and shape, 1 / freedom."""
 
     log_scale: float
     shape: float

@@ -28,7 +28,7 @@ Rule = tuple[Condition, ...]
 
 
 def tree_rules(tree: Any, depth: int, node: int = 0, path: Rule = ()) -> Iterator[tuple[Rule, int]]:
-    """The way to each node of a scikit-learn tree down to `depth`, with the node's number."""
+    """The path to each node of a scikit-learn tree down to `depth`, with the node's index."""
     yield path, node
     if tree.children_left[node] >= 0 and len(path) < depth:
         for above, child in enumerate((tree.children_left[node], tree.children_right[node])):

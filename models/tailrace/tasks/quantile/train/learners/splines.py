@@ -38,7 +38,7 @@ class Basis(NamedTuple):
 
 
 def fit_additive(problem: LearnerProblem, run: Run) -> nn.Sequential:
-    """Broken lines whose smoothness, down to leaving a column out, the data choose."""
+    """Linear splines, with the smoothness and the choice of columns estimated from the data."""
     basis = _basis(problem.inputs, _BENDS)
     return _module(basis, _fit(problem, basis, _by_evidence(len(basis.blocks)), run), problem, run)
 

@@ -14,7 +14,7 @@ _CANDIDATES = candidates(METHODS)
 # These also learn what the columns do from a lower threshold, where there are more excesses.
 _ALSO_LOWER = ("gam", "gbex", "eqrn")
 _KNOTS_LOWER = 2
-# In log likelihood, what it costs to put all weight on one candidate rather than to spread it.
+# A ridge penalty on the weights, in log-likelihood, which favours blends over single methods.
 _CONCENTRATION = 6.0
 _WORST_LOSS = 1.0
 _LEAST_WEIGHT = 0.08

@@ -28,7 +28,7 @@ from tailrace.training.run import Run
 _GRID = np.stack(np.meshgrid(np.linspace(-1.5, 1.5, 31), np.linspace(-0.35, 0.35, 15)), axis=-1)
 _GRID = _GRID.reshape(-1, 2)
 _SHAPE_PENALTY = 0.5
-# The least of the tabulated losses is read softly, so that it may lie between grid points.
+# A softmin over the tabulated losses lets the estimate lie between grid points.
 _SHARPNESS = 300.0
 _MOST_ROWS = 8000
 _RULE_DEPTH = 3
@@ -58,7 +58,7 @@ def fit(excesses: Excesses, options: ErfOptions, run: Run) -> Head:
 def _forests(
     problem: LearnerProblem, table: np.ndarray, leaf: int, options: ErfOptions, run: Run
 ) -> tuple[np.ndarray, list[Rule]]:
-    """Each fold's outputs on all rows, and the ways to its trees' upper nodes."""
+    """Each fold's outputs on all rows, and the paths to its trees' upper nodes."""
     rows, goals, start = len(problem.values), scores(problem), problem.intercepts()
     outputs, rules = np.empty((rows, FOLDS, 2)), []
     for fold in range(FOLDS):

@@ -32,7 +32,7 @@ def fit(excesses: Excesses, options: GbexOptions, run: Run) -> Head:
 
 
 def scores(problem: LearnerProblem) -> np.ndarray:
-    """The slopes at the constant fit, in standard deviations: what trees are grown to separate."""
+    """The standardised likelihood scores at the constant fit, which the trees split on."""
     gradient, curvature = problem.likelihood.slopes(
         np.zeros((len(problem.values), 2)), problem.values
     )

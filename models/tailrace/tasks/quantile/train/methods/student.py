@@ -1,7 +1,7 @@
-"""`student`: the tail of a Student law whose scale and degrees of freedom depend on the row.
+"""`student`: the tail of a Student's t whose scale and degrees of freedom depend on the row.
 
-It learns from every row, not from the excesses alone, so it is far more precise where residuals
-are Student-like and biased where they are not. The lower half counts only if it mirrors the upper.
+It learns from every row, not from the excesses alone, so it is far more precise where residuals are
+Student-like and biased where they are not. The lower half counts only if it mirrors the upper.
 """
 
 import numpy as np
@@ -22,7 +22,7 @@ from tailrace.tasks.quantile.train.learners.likelihoods import StudentLikelihood
 from tailrace.tasks.quantile.train.learners.splines import fit_additive
 from tailrace.training.run import Run
 
-# In log likelihood, what separate laws for the two halves must gain.
+# The log-likelihood that separate fits to the two halves must gain to reject symmetry.
 _ASYMMETRY = 5.0
 # Two halves that both fit are evidence for the tail, which `auto` weighs beside the excesses.
 _CREDIT, _DISCREDIT = 6.0, -3.0
@@ -58,7 +58,7 @@ def fit(excesses: Excesses, options: QuantileOptions, run: Run) -> Head:
 
 
 def _fits(law: StudentLikelihood, module: nn.Module, problem: LearnerProblem, run: Run) -> bool:
-    """Whether held-out rows fall into the law's quantile bins as they should, at the 1% level."""
+    """Whether held-out rows pass a chi-squared test of fit at the 1% level."""
     log_scale, shape = law.parameters(held_out(module, problem.inputs, problem.folds, run))
     counts = np.histogram(stdtr(1 / shape, problem.values * np.exp(-log_scale)), _EDGES)[0]
     expected = np.diff(_EDGES) * len(problem.values)
@@ -66,7 +66,7 @@ def _fits(law: StudentLikelihood, module: nn.Module, problem: LearnerProblem, ru
 
 
 def _constant(values: np.ndarray) -> tuple[StudentLikelihood, float]:
-    """The best law for all `values`, and its loss."""
+    """The maximum-likelihood fit to all `values`, and its negative log-likelihood."""
     zero = np.zeros((len(values), 2))
     law = StudentLikelihood(float(np.log(np.median(np.abs(values)) / 0.73 + 1e-6)), 0.2)
     log_scale, shape = law.parameters(best_intercept(law, zero, values))

@@ -18,7 +18,7 @@ from tailrace.training.run import Run
 _CENTRES = 32
 _BANDWIDTHS = (2.0, 1.0, 0.5)
 _MOST_COLUMNS = 3
-# Each local estimate leans on the overall one as if on this many excesses.
+# Each local estimate is shrunk to the overall one, with the weight of this many excesses.
 _PRIOR_ROWS = 5.0
 # The method assumes a heavy tail, so `auto` takes it for a lighter one only on strong evidence.
 _HEAVY, _DISCREDIT = 0.25, -10.0
@@ -62,7 +62,7 @@ def _fit(excesses: Excesses, origin: str, bandwidth: float, run: Run) -> Head:
     centred = (inputs - inputs.mean(axis=0)) / (inputs.std(axis=0) + 1e-6)
     evidence = np.abs(logs @ centred) / (logs.std() * len(logs) ** 0.5 + 1e-30)
     kept = np.argsort(-evidence, kind="stable")[:_MOST_COLUMNS]
-    # A column counts only if mere noise, in the best of so many, would hardly look as telling.
+    # Keep a column only if the best of so many columns of noise would rarely score as high.
     telling = evidence[kept] ** 2 > 6 + 2 * np.log(width)
     scaling = np.eye(width)[:, kept] * telling / (bandwidth * (inputs.std(axis=0)[kept] + 1e-6))
     centres = (inputs @ scaling)[run.random.permutation(len(inputs))[:_CENTRES]]

@@ -137,9 +137,10 @@ def _tail_scores(seen: np.ndarray, rows: int, drawn: np.ndarray, chances: np.nda
 
 
 def _simplest_good(scores: dict[str, np.ndarray]) -> str:
-    """A network displaces a simpler method only by more than the standard error of its gain.
+    """The best method, where a network must beat a simpler one by a standard error.
 
-    The others need only win clear of the draws' noise: too simple a copula understates joint tails.
+    Other methods need only win by more than sampling noise, since too simple a copula understates
+    joint tails.
     """
     best = _BASELINE
     for name, score in scores.items():

@@ -23,12 +23,12 @@ def normal_scores(logits: np.ndarray) -> np.ndarray:
 
 
 def ridge(rows: int, columns: int) -> float:
-    """A trace of independence, which keeps a correlation regular for copies and for wide tables."""
+    """Shrinkage to the identity, which keeps correlations invertible for copies and wide tables."""
     return 0.5 / rows + min(0.1 * (columns / rows) ** 2, 1.0)
 
 
 def correlation(scores: np.ndarray) -> np.ndarray:
-    """About zero."""
+    """The shrunk correlation matrix of scores whose mean is taken to be zero."""
     moments, added = scores.T @ scores, ridge(*scores.shape)
     sizes = np.sqrt(np.diag(moments))
     return (moments / np.outer(sizes, sizes) + added * np.eye(len(sizes))) / (1 + added)

@@ -1,4 +1,8 @@
-"""`evt-gan`: a generative adversarial network, with a weight on the tails of what it generates."""
+"""`evt-gan`: a GAN for the rows of a table, with a loss that holds its tails to fitted GPDs.
+
+It is not `evtgan`, without the hyphen, which generates maps of yearly maxima on a grid or over
+stations, by a convolutional GAN with GEV margins.
+"""
 
 import numpy as np
 import torch
@@ -37,7 +41,8 @@ def fit(copula: Copula, options: HybridOptions, run: Run) -> CopulaGenerator:
         return softplus(-critic(shown)).mean() + options.tail_weight * tails(generated)
 
     def held_out_loss(model: Decoder, batch: Tensor) -> Tensor:
-        """The critic's own verdict shifts as it learns, so it cannot compare two steps."""
+        """An energy distance, since the critic changes as it learns and cannot compare two
+        steps."""
         generated = model(fixed)
         distance = energy_distance(generated[:_COMPARED], logits[batch[:_COMPARED]])
         return distance + options.tail_weight * tails(generated)

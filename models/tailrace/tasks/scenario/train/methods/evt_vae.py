@@ -43,7 +43,7 @@ class Autoencoder(nn.Module):
         return mean + log_spread.exp() * noise[:, self.latents :]
 
     def negative_elbo(self, rows: Tensor, noise: Tensor) -> Tensor:
-        """By column, so that the tail's weight means the same for any table."""
+        """Averaged over columns, so that `tail_weight` means the same for any table."""
         centre, log_doubt = self.encoder(rows), self.log_doubt + self.encoder_spread(rows).tanh()
         mean, log_spread = self.decode(centre + log_doubt.exp() * noise[:, : self.latents])
         misfit = ((rows - mean) * (-log_spread).exp()).square() / 2 + log_spread

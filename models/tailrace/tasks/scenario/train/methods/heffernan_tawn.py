@@ -1,8 +1,8 @@
 """`heffernan-tawn`: conditional extremes (Heffernan and Tawn, 2004), on logistic margins.
 
-When one column lies far out at y, each other one is a y + y^b Z. An extreme training row gives one
-Z for all columns at once, and a scenario carries such a row, blurred, to a fresh y. Pairs that
-are asymptotically dependent have a = 1 and b = 0; the others get both from the likelihood.
+Given that one column, the leader, is extreme at y, the others are a y + y^b Z. A scenario draws a
+new y, and resamples the residuals Z of one extreme training row, with some added noise.
+Asymptotically dependent pairs have a = 1 and b = 0; the others get both from the likelihood.
 """
 
 import math
@@ -25,7 +25,7 @@ _PRIOR_SPREAD = 0.1
 _MOST_ROWS_FITTED = 3000
 _MOST_VALUES_STORED = 500_000
 _BISECTIONS = 8
-# A row lifted by x weighs e^x in the far tail, which a single great event must not decide.
+# Raising a row's least y by x multiplies its weight in the far tail by e^x, so x is capped.
 _MOST_LIFT = 1.5
 _BLUR, _WIDEST_GAP = 0.3, 1.5
 
@@ -65,7 +65,7 @@ def fit(copula: Copula, options: Any, run: Run) -> CopulaGenerator:
         rising, falling = pairs.correlation[leader].reshape(2, columns)
         expected = np.where(rising > falling, np.maximum(rising, 0), -np.maximum(falling, 0))
         slope, power = _regress(logits, sign * logits[:, leader % columns], expected)
-        # A column that can go with the leader either way, as Student ones do, keeps its way.
+        # A column that is dependent in both signs, as under a Student copula, keeps its own sign.
         way = np.where(up & down, np.sign(rows[led]), 1.0 * up - down)
         coefficients = np.where(way > 0, *pairs.coefficient[leader].reshape(2, columns))
         way *= _same_event(way * rows[led], radii[led], coefficients, run)
@@ -74,7 +74,7 @@ def fit(copula: Copula, options: Any, run: Run) -> CopulaGenerator:
         run.report(0.5 * done / (2 * columns))
     residuals = (rows - slopes * radii) / radii**powers
     least = _least_radii(slopes, powers, residuals, extremes.threshold, radii)
-    # Columns close to the leader are blurred least, or tight dependence would be lost.
+    # Columns close to the leader get the least noise, or strong dependence would be lost.
     blurs = _BLUR * np.clip(radii - np.abs(rows), 0, _WIDEST_GAP)
     lifts = least[:, 0] - extremes.threshold
     parts = slopes, powers, residuals, lifts, blurs / radii**powers, mixing_of(logits)
@@ -117,7 +117,7 @@ def _same_event(
 def _least_radii(
     slopes: np.ndarray, powers: np.ndarray, residuals: np.ndarray, least: float, radii: np.ndarray
 ) -> np.ndarray:
-    """From where on each row's leader leads. Given that it does, it lies exponentially beyond."""
+    """The least y at which each row's leader is its largest column. Beyond it, y is exponential."""
     low, high = np.full_like(radii, least), radii.clip(least, least + _MOST_LIFT)
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
@@ -132,8 +132,8 @@ def _regress(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Every column's a and b given one leader, by the Gaussian pseudo-likelihood.
 
-    A few hundred rows say little about either, so each has a prior about the value with which a
-    Gaussian copula of the pair's correlation is best followed at levels within reach.
+    A few hundred rows say little about either, so each has a prior, centred on the value that best
+    matches a Gaussian copula of the pair's correlation at practical levels.
     """
     chance = min(0.2, 10 / math.sqrt(len(logits)), _MOST_ROWS_FITTED / len(logits))
     beyond = leader > min(-logit(chance), np.partition(leader, -6)[-6])

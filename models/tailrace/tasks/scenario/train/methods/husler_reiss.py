@@ -1,8 +1,8 @@
 """Extreme rows from a Hüsler-Reiss graphical model (Engelke and Hitz, 2020), for wide tables.
 
-An exact extreme row is a normal vector, tilted towards one column and kept with a chance equal to
-its largest share. A graph may reject nothing. So it starts from one of many stored exact rows and
-takes a Metropolis step to a fresh normal vector, which leaves their law as it is.
+Exact simulation draws a normal vector, tilted towards one column, and accepts it with a probability
+equal to its largest share. An ONNX graph cannot reject, so it starts from one of many stored exact
+draws and takes one Metropolis step, which preserves their distribution.
 """
 
 import numpy as np

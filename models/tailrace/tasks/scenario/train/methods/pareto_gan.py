@@ -24,7 +24,7 @@ _COMPARED = 1024
 
 
 def _two_sided_pareto(sign: np.ndarray, log_chance: np.ndarray) -> np.ndarray:
-    """From the log of the chance of lying further out on the same side."""
+    """From the log of the probability of lying further out on the same side."""
     return sign * np.expm1(-_SHAPE * (log_chance + np.log(2))) / _SHAPE
 
 

@@ -1,8 +1,9 @@
 """`spar`: a radius given the angle, beyond a threshold that depends on the angle.
 
 Rows are whitened logits. Beyond the threshold the radius has a GPD (semi-parametric angular-radial
-model) or, in the geometric variant, a truncated gamma law whose rate is the gauge function. Rows
-pass the threshold equally often at every angle, so the body's own angles serve the tail too.
+model) or, in the geometric variant, a truncated gamma distribution whose rate is the gauge
+function. The threshold is exceeded equally often at every angle, so the body's angles serve the
+tail too.
 """
 
 import math
@@ -145,7 +146,7 @@ def fit(copula: Copula, options: SparOptions, run: Run) -> CopulaGenerator:
     start = OfAngle(columns, [float(radii[own].quantile(1 - beyond))], options.width, run)
     threshold = trained(start, pinball, np.ones(len(radii), dtype=bool), run.part(0, 0.5))
     assert isinstance(threshold, OfAngle)
-    # Early stopping leaves the threshold passed a little more or less often than it should be.
+    # Early stopping leaves the threshold exceeded a little too often or too seldom.
     threshold.log_start.add_((radii / threshold(angles))[own].log().quantile(1 - beyond))
     levels = threshold(angles)
     outside = (radii > levels)[:, 0].cpu().numpy()

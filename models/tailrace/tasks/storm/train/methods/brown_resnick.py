@@ -24,12 +24,12 @@ from tailrace.tasks.storm.validation import SIMULATIONS_CHECKED
 from tailrace.training.layers.curve import Interpolator, look_up, normal_depth
 from tailrace.training.run import Run
 
-# Storms too small to be served account for this share of a cell's exceedances of a level that is
-# passed once in two blocks, and for less further out.
+# Storms too small to be served account for this share of a cell's exceedances of the two-block
+# return level, and for less further out.
 _SHARE_LOST = 0.02
 _PROFILES = 2000
-# The law of maxima says nothing of a cell that the storm misses. It rests this many scales below
-# its location, where the GEV would run on to absurd values.
+# The distribution of maxima says nothing of a cell that the storm misses. It rests this many scales
+# below its location, where the GEV would run on to absurd values.
 _RESTING = -4.0
 
 
@@ -73,7 +73,7 @@ def fit(record: FieldRecord, options: BrownResnickOptions, run: Run) -> FieldGen
             rows, places, anisotropic=options.anisotropic, on_step=lambda: part.report(0)
         )
 
-    # Four parameters lose nothing by a second fit, so the held-out rows judge the first.
+    # Validate a fit without the held-out rows. With four parameters, refitting on all is safe.
     trial = Variogram(
         **process_of(turned[~record.held], run.part(0, 0.3, "fitting the process"))._asdict()
     )

@@ -35,9 +35,9 @@ class Coarse(NamedTuple):
     fields: np.ndarray
     """Standardised, without gaps."""
     places: tuple[np.ndarray, np.ndarray]
-    """Of their cells, and of the fine ones."""
+    """The positions of the coarse cells and of the fine ones."""
     pairs: tuple[np.ndarray, np.ndarray]
-    """The numbers of the coarse and of the fine fields that belong together."""
+    """The indices of the coarse and of the fine fields that belong together."""
     held: np.ndarray
 
 
@@ -59,7 +59,8 @@ class StormGenerator(nn.Module):
     def calibrate(self, law: ReferenceLaw, run: Run) -> None:
         """Set the factor to hold the severity to `law`, also far beyond the pool.
 
-        Sizes are drawn evenly over the first noise value and weighted back to its normal law.
+        Sizes are drawn evenly over the first noise value and weighted back to its normal
+        distribution.
         """
         scores = np.linspace(-4, 8, _CALIBRATING_DRAWS)
         noise = run.noise(len(scores), len(self.flow.root) + 1)
@@ -139,7 +140,7 @@ def fit(record: FieldRecord, options: EtaFlowOptions, run: Run) -> FieldGenerato
 
 
 def _growth(law: ReferenceLaw, observable: Observable, origin: float, count: int) -> SizeGrowth:
-    """Larger storms are larger all over, which leaves the map only what coarse cells blur."""
+    """Scale whole coarse fields with the reference, so the map has only fine detail to add."""
     from_rate = min(max(_SIZES_COUNTED_TO, 5 / count), law.commonest)
     start = float(observable.standard(law.levels(np.array([from_rate])))[0])
     height = max(start - observable.of_flat(origin), 0.1)
@@ -151,7 +152,7 @@ def _growth(law: ReferenceLaw, observable: Observable, origin: float, count: int
 
 
 def _averaged(record: FieldRecord, cells: int, run: Run) -> Coarse:
-    """The record's own fields, averaged over compact groups of cells."""
+    """The data's own fields, averaged over compact groups of cells."""
     places, groups = positions(record.fields.encoder.grid), np.arange(len(record.columns))
     if cells < len(np.unique(places, axis=0)):
         groups = kmeans2(places, cells, minit="++", rng=run.random)[1]

@@ -1,8 +1,11 @@
-"""`evtgan`: GEV margins around a convolutional generator of ranks (Boulaguiem and others, 2022).
+"""`evtgan`: GEV margins around a convolutional GAN of ranks (Boulaguiem and others, 2022).
+
+It generates maps of yearly maxima. It is not `evt-gan`, with a hyphen, which generates the rows of
+a table by a dense GAN with a GPD tail loss.
 
 A few dozen fields are too few for a critic that sees them whole, which only teaches the generator
-to repeat them. So the generator starts from a Gaussian field with the record's own correlations,
-shrunk towards a function of distance, and its convolutions learn from a critic of patches.
+to repeat them. So the generator starts from a Gaussian field with the data's correlations, shrunk
+towards a function of distance, and its convolutions learn from a critic of patches.
 """
 
 import copy
@@ -109,7 +112,7 @@ def _layers(width: int, last_size: float, run: Run) -> nn.Sequential:
 
 
 def _play(generator: Convolution, real: Tensor, steps: int, run: Run) -> Convolution:
-    """The non-saturating game. The result is a running mean of the generator's weights."""
+    """Train with the non-saturating GAN loss. The result is a moving average of the weights."""
     critic, average = _layers(_CRITIC_WIDTH, 1.0, run), copy.deepcopy(generator)
     players = [
         torch.optim.Adam(player.parameters(), lr=rate, betas=(0.5, 0.99), fused=True)
@@ -145,7 +148,7 @@ def _ranked(values: Tensor, run: Run) -> Tensor:
 
 
 def _shrunk_correlation(scores: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """Each pair's own correlation counts as far as pairs at its distance differ beyond chance."""
+    """Shrink each pair's correlation to the mean at its distance, by empirical Bayes."""
     seen, filled = np.isfinite(scores).astype(float), np.nan_to_num(scores)
     squares, shared = np.square(filled).T @ seen, np.maximum(seen.T @ seen, 1)
     own = filled.T @ filled / np.sqrt(np.maximum(squares * squares.T, 1e-12))
