@@ -12,7 +12,6 @@ from typing import Any
 from tailrace.errors import InputError, Notice
 
 KEY = "tailrace"
-_SHOWN_CHARACTERS = 60
 _MOST_NOTICES = 200  # pandas copies attrs on every operation
 
 Place = Callable[[int], str]
@@ -55,10 +54,10 @@ def position(row: int) -> str:
     return f"position {row}"
 
 
-def shown(value: Any) -> str:
+def shown(value: Any, most: int = 60) -> str:
     """A user's value, short and on one line, for a message."""
     text = repr(str(value) if isinstance(value, str) else value)
-    return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "..."
+    return text if len(text) <= most else text[:most] + "..."
 
 
 def listed(names: Iterable[Any], most: int = 20) -> str:

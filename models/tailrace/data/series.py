@@ -49,8 +49,8 @@ def as_series(values: Any, times: Any = None) -> Series:
     notes = notes_of(values)
     refuse_damaged(values, [name])
     floats = as_floats(values, _label(name), finite=False)
-    judged = KEY in getattr(values, "attrs", ())
-    series = _screened(floats, name, notes.about(name), judged)
+    screened = KEY in getattr(values, "attrs", ())
+    series = _screened(floats, name, notes.about(name), screened)
     found, untimed = Notes(), None
     if times is None:
         times = _own_times(values, found)
@@ -168,14 +168,14 @@ def _screened(
     values: NDArray[np.float64],
     name: str | None,
     notices: tuple[Notice, ...],
-    judged: bool = False,
+    screened: bool = False,
 ) -> Series:
     """Infinity and codes both sit at an end of the range, so two reductions find either."""
     if values.size:
         low, high = float(_lowest(values)), float(_highest(values))
         if low == -np.inf or high == np.inf:
             raise _infinite(values, _label(name), position)
-        if not judged and (low in SCREENED or high in SCREENED):
+        if not screened and (low in SCREENED or high in SCREENED):
             codes = find_codes(values, in_memory=True)
             values = without_codes(values, list(codes.missing))
             notices += tuple(codes.notices(_label(name)))

@@ -33,7 +33,7 @@ def rows_per_year(times: Any, values: np.ndarray | None = None) -> float | None:
     return None if record is None else len(record.values) / record.length
 
 
-def unshared(times: pd.Index | None, run: Run | None) -> pd.Index | None:
+def distinct_times(times: pd.Index | None, run: Run | None) -> pd.Index | None:
     """The times, or None if several sites or units share each; `run` then gets a warning."""
     if times is None or times.nunique() >= len(times) / 2:
         return times

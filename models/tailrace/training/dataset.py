@@ -88,7 +88,7 @@ def encode_table(data: Any, options: TaskOptions, needs: Needs, run: Run) -> Tra
     index = frame.index
     if counts_time(index) and index.name not in frame:
         frame = frame.assign(**{str(index.name): index})
-    _check_size(len(frame), needs)
+    check_size(len(frame), needs)
 
     names = options.columns or _useful_names(frame, target_name, needs, run)
     # A forecast also reads the target's own past, so it needs no other column and keeps the gaps.
@@ -104,7 +104,7 @@ def encode_table(data: Any, options: TaskOptions, needs: Needs, run: Run) -> Tra
         frame = frame[~np.isnan(matrix[:, -1])]
         left_out = len(matrix) - len(frame)
         run.warn("missing_target", f"{left_out:,} rows without a {target_name!r} were left out.")
-        _check_size(len(frame), needs)
+        check_size(len(frame), needs)
         columns, matrix = _encode(frame, names, target_name, needs)
     _check_columns(columns if forecast else columns[: len(names)], needs, run)
     target = None if target_name is None else _as_target(columns[-1], matrix[:, -1], needs)
@@ -157,7 +157,7 @@ def check_target(target: Column, classes: bool = False) -> None:
         raise InputError(f"the target {target.name!r} is constant")
 
 
-def _check_size(rows: int, needs: Needs) -> None:
+def check_size(rows: int, needs: Needs) -> None:
     if rows < needs.rows:
         raise InputError(f"training needs at least {needs.rows} usable rows, and there are {rows}")
 

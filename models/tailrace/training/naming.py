@@ -18,7 +18,7 @@ _STATISTICS = ("sum", "mean", "max", "min")
 
 
 @contextmanager
-def about(option: str) -> Iterator[None]:
+def errors_about(option: str) -> Iterator[None]:
     """Prefix an `InputError` with the option whose data caused it."""
     try:
         yield
@@ -44,7 +44,7 @@ def resolve_columns(data: Any, options: TaskOptions) -> tuple[Any, TaskOptions]:
             if index is not None and index in found:
                 data = data.assign(**{index: data.index})
     if (wanted := given.get("reference_column")) is not None:
-        with about("reference"):
+        with errors_about("reference"):
             exact["reference_column"] = _reference_column(wanted, given["reference"])
     return data, options.model_copy(update=exact)
 
@@ -53,12 +53,12 @@ def resolve_severity(options: TaskOptions, columns: list[Column]) -> TaskOptions
     """Resolve a `severity` that is a column or weights by column."""
     severity, known = getattr(options, "severity", None), dict.fromkeys(c.name for c in columns)
     if isinstance(severity, str) and severity not in _STATISTICS:
-        with about("severity is sum, mean, max, min or a column"):
+        with errors_about("severity is sum, mean, max, min or a column"):
             name = find_name(severity, known)
         # A column that is called "max" must not turn into the statistic.
         return options.model_copy(update={"severity": {name: 1.0} if name in _STATISTICS else name})
     if isinstance(severity, dict) and not isinstance(severity.get("region"), dict):
-        with about("severity"):
+        with errors_about("severity"):
             weights = {find_name(name, known): weight for name, weight in severity.items()}
         if len(weights) < len(severity):
             raise InputError("severity: a column is given two weights")

@@ -59,6 +59,10 @@ class Run:
         part.report(0)
         return part
 
+    def step(self, at: int, count: int, stage: str | None = None) -> Self:
+        """The context for step `at`, from 0, of `count` equal ones."""
+        return self.part(at / count, (at + 1) / count, stage)
+
     def report(self, fraction: float) -> None:
         if self.progress is not None:
             self.progress(self._at(fraction), self.stage)
@@ -80,18 +84,18 @@ class Run:
         return round(start + fraction * (end - start), 6)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Trained:
     """A skeleton's result: the module to export, and what the manifest says about it."""
 
     module: nn.Module
     examples: Tensor
     """Typical inputs, on which the graph is compared with the module."""
-    inputs: dict[str, tuple[str, ...]]
+    inputs: dict[str, tuple[str, ...]] = field(default_factory=lambda: {"rows": ("row", "column")})
     outputs: dict[str, tuple[str, ...]]
     """Names, each with the names of its axes."""
     validation: Validation
-    tail_parameters: dict[str, dict[str, float]]
+    tail_parameters: dict[str, dict[str, float]] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
     """Options that were left open, as they were resolved."""
     details: dict[str, Any] = field(default_factory=dict)

@@ -104,7 +104,7 @@ def without_unit(texts: Any, unit: str) -> Any:
 
 
 @dataclass
-class Numbers:
+class ParsedColumn:
     """A column's distinct cells, parsed with a decimal point and with a decimal comma.
 
     `codes` indexes them for each row, or is None if every row has its own entry.
@@ -131,16 +131,16 @@ def cleaned(array: Any) -> Any:
     return pc.if_else(absent, None, trimmed) if pc.any(absent).as_py() else trimmed
 
 
-def parse_numbers(texts: Any, points_may_group: bool) -> Numbers:
+def parse_numbers(texts: Any, points_may_group: bool) -> ParsedColumn:
     """Parse a `cleaned` array of text."""
     plain = _cast(texts)
     if plain is not None and not (points_may_group and _all_match(texts, _GROUP_OR_FRACTION)):
-        return Numbers(plain, mark="." if np.any(plain[:1000] % 1 > 0) else None)
+        return ParsedColumn(plain, mark="." if np.any(plain[:1000] % 1 > 0) else None)
     if plain is None and not pc.any(pc.match_substring(texts, ".")).as_py():
         with_points = pc.replace_substring(texts, ",", ".")
         plain = _cast(with_points)
         if plain is not None and not _all_match(with_points, _GROUP_OR_FRACTION):
-            return Numbers(plain, mark=",")
+            return ParsedColumn(plain, mark=",")
     return _parse_distinct(texts)
 
 
@@ -160,7 +160,7 @@ def _all_match(texts: Any, pattern: str) -> bool:
     )
 
 
-def _parse_distinct(texts: Any) -> Numbers:
+def _parse_distinct(texts: Any) -> ParsedColumn:
     distinct = pc.unique(texts)
     codes = pc.index_in(texts, distinct).to_numpy(zero_copy_only=False)
     words = [word or "" for word in distinct.to_pylist()]
@@ -168,7 +168,7 @@ def _parse_distinct(texts: Any) -> Numbers:
     counts = np.bincount(codes, minlength=len(words))
     only_point = counts[np.isnan(comma) & ~np.isnan(point)].sum()
     only_comma = counts[np.isnan(point) & ~np.isnan(comma)].sum()
-    numbers = Numbers(point, comma, codes, words)
+    numbers = ParsedColumn(point, comma, codes, words)
     either = np.abs(point - comma) > 0
     if only_point or only_comma:
         numbers.mark = "." if only_point >= only_comma else ","

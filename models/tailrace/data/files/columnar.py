@@ -58,9 +58,8 @@ def _raw(piece: Any, schema: Any, first: int) -> RawTable:
         if pa.types.is_string_view(array.type):  # as Polars writes text
             columns[name] = array.cast(pa.large_string())
     # pandas stores its index last, and under this name when it has none.
-    if (index := columns.pop("__index_level_0__", None)) is not None and (
-        pa.types.is_timestamp(index.type)
-    ):
+    index = columns.pop("__index_level_0__", None)
+    if index is not None and pa.types.is_timestamp(index.type):
         columns = {"time": index} | columns
     return RawTable(columns, np.arange(first, first + piece.num_rows), "row", _stored_notes(schema))
 

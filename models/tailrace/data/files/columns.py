@@ -88,7 +88,7 @@ class ColumnTyper:
 
     def _typed(self, raw: RawTable) -> dict[str, Any]:
         typed: dict[str, Any] = {}
-        parsed: dict[str, tuple[Any, cells.Numbers]] = {}
+        parsed: dict[str, tuple[Any, cells.ParsedColumn]] = {}
         # With commas between fields, nobody writes one thousand as 1.000.
         points_may_group = raw.delimiter != "," or self.options.decimal == ","
         for name in list(raw.columns):
@@ -101,8 +101,8 @@ class ColumnTyper:
                 typed[name] = _as_text(array, trim=False)
             elif kind == "text":
                 typed[name] = _as_text(array)
-            elif kind == "truths":
-                typed[name] = _as_truths(cells.cleaned(array))
+            elif kind == "booleans":
+                typed[name] = _as_booleans(cells.cleaned(array))
             else:
                 array = cells.cleaned(array)
                 if name in self._units:
@@ -129,7 +129,7 @@ class ColumnTyper:
         if holds_dates(words):
             kind = "dates"
         elif {text.lower() for text in texts} <= {"true", "false"}:
-            kind = "truths"
+            kind = "booleans"
         elif self._holds_text_labels(name, array, numbers):
             kind = "text"
         elif not words:
@@ -163,7 +163,12 @@ class ColumnTyper:
         )
 
     def _numbers(
-        self, name: str, array: Any, numbers: cells.Numbers, shown_marks: set[Any], raw: RawTable
+        self,
+        name: str,
+        array: Any,
+        numbers: cells.ParsedColumn,
+        shown_marks: set[Any],
+        raw: RawTable,
     ) -> NDArray[np.float64] | None:
         """The column's values, or None with a problem noted if a cell is not one number."""
         label = f"column {shown(name)}"
@@ -208,7 +213,12 @@ class ColumnTyper:
         return values
 
     def _likely_mark(
-        self, name: str, array: Any, numbers: cells.Numbers, shown_marks: set[Any], raw: RawTable
+        self,
+        name: str,
+        array: Any,
+        numbers: cells.ParsedColumn,
+        shown_marks: set[Any],
+        raw: RawTable,
     ) -> DecimalMark | None:
         """The decimal mark of a column in which every mark is followed by three digits."""
         if len(shown_marks) == 1:
@@ -270,7 +280,7 @@ def _as_text(array: Any, trim: bool = True) -> Any:
     return pd.array(array, dtype="str")
 
 
-def _as_truths(array: Any) -> Any:
+def _as_booleans(array: Any) -> Any:
     lower = pc.utf8_lower(array)
     if not set(pc.unique(lower).to_pylist()) <= {"true", "false", None}:
         return _as_text(array)

@@ -127,9 +127,8 @@ def _blocks(texts: Iterator[str], line: int, delimiter: str, layout: Layout) -> 
         if '"' in text and text.count('"') % 2 and _ends_inside_quotes(text, delimiter):
             text += next(texts, "")
         count = text.count("\n")
-        yield _regular_block(text, line, count, delimiter, len(layout.names)) or _ragged_block(
-            text, line, delimiter, layout
-        )
+        regular = _regular_block(text, line, count, delimiter, len(layout.names))
+        yield regular or _ragged_block(text, line, delimiter, layout)
         line += count
 
 

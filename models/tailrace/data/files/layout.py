@@ -9,7 +9,7 @@ from typing import Any
 from tailrace.data import names
 from tailrace.data.files import cells
 from tailrace.data.files.columns import RawTable
-from tailrace.data.files.rows import JUDGED_COLUMNS, Row, is_comment, kind_of, trim
+from tailrace.data.files.rows import INSPECTED_COLUMNS, Row, is_comment, kind_of, trim
 from tailrace.data.notes import Notes
 from tailrace.data.time.dates import looks_like_date
 from tailrace.errors import InputError
@@ -100,7 +100,7 @@ def _column_kinds(body: list[Row]) -> dict[int, str]:
     """The columns that hold numbers or dates, going by the last rows read so far."""
     late = body[-min(40, max(1, 2 * len(body) // 3)) :]
     kinds = {}
-    for column in range(min(JUDGED_COLUMNS, max(map(len, late)))):
+    for column in range(min(INSPECTED_COLUMNS, max(map(len, late)))):
         counts = Counter(kind_of(row[column]) for row in late if column < len(row))
         values = counts["number"] + counts["date"]
         if values and values >= counts["text"]:
@@ -212,11 +212,8 @@ def _header_score(row: Row, kinds: dict[int, str]) -> tuple[int, ...]:
 def _aligned(header: Row, data: list[Row]) -> Row:
     """The header without a comment mark, and with a blank for R's row names."""
     header = header or [""]
-    header = (
-        header[1:]
-        if header[0] == "#" and len(header) > 1 and data and len(header) > len(data[0])
-        else header
-    )
+    if header[0] == "#" and len(header) > 1 and data and len(header) > len(data[0]):
+        header = header[1:]
     header = [header[0].lstrip("# ") or header[0], *header[1:]]
     one_short = bool(data) and all(len(row) == len(header) + 1 and row[-1] for row in data)
     if one_short and len(data) > 1 and _is_empty_or_row_numbers([row[0] for row in data]):

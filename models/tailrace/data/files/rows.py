@@ -12,7 +12,7 @@ from tailrace.data.files.columns import RawTable
 from tailrace.data.notes import shown
 from tailrace.data.time.dates import looks_like_date
 
-JUDGED_COLUMNS = 60
+INSPECTED_COLUMNS = 60
 _LAST_ROWS = 12
 _MOST_SHEET_ROWS = 1 << 20
 
@@ -77,16 +77,15 @@ def _find_filler(arrays: list[Any], header: Row) -> tuple[Any, Any]:
         alike = rows[np.asarray(pc.equal(starts, pattern[0]))] if pattern else rows[:0]
         for array, cell in zip(arrays[1:], pattern[1:], strict=False):
             if alike.size:
-                alike = alike[
-                    np.asarray(pc.equal(pc.utf8_trim_whitespace(array.take(alike)), cell))
-                ]
+                same = pc.equal(pc.utf8_trim_whitespace(array.take(alike)), cell)
+                alike = alike[np.asarray(same)]
         filler[alike] = True
     return filler, alike
 
 
 def _drop_footer(raw: RawTable) -> None:
     """Drop totals and footnotes after the last data row."""
-    arrays = list(raw.columns.values())[:JUDGED_COLUMNS]
+    arrays = list(raw.columns.values())[:INSPECTED_COLUMNS]
     size = end = raw.rows.size
     columns = [array[max(0, size - _LAST_ROWS) :].to_pylist() for array in arrays]
     last = [[cell.strip() for cell in row] for row in zip(*columns, strict=True)]

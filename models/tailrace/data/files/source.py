@@ -134,7 +134,7 @@ def local_path(source: Any) -> Path | None:
         raise InputError(f"{shown(str(source))} is a URL; download the file and give its path")
     path = Path(source).expanduser()
     if not os.path.exists(path):
-        raise InputError(f"there is no file {str(source)[:300]!r}")
+        raise InputError(f"there is no file {shown(str(source), 300)}")
     return path.absolute()
 
 

@@ -35,7 +35,7 @@ class StatedLaw(Options):
         if self.distribution == "gev" and given != {"location"}:
             raise ValueError("a GEV takes location, scale and shape")
         if self.distribution == "gpd" and given != {"threshold", "rate"}:
-            raise ValueError("a GPD takes threshold, scale, shape, and the rate of passing it")
+            raise ValueError("a GPD takes threshold, scale, shape, and an exceedance rate")
         if self.per == "row" and (self.rate or 0) > 1:
             raise ValueError("a rate per row is at most 1")
         return self

@@ -110,15 +110,8 @@ class EtaValidator:
         drawn = np.arange(0, len(spread), 1 + len(spread) // _POINTS_DRAWN)
         chosen = _far_apart(np.nan_to_num(inputs), spread)
         return {
-            name: {"spread": spread[rows]}
-            | {
-                f"input {c.name}": _shown(c, v)
-                for c, v in zip(columns, inputs[rows].T, strict=False)
-            }
-            for name, rows, columns in (
-                ("disagreement", drawn, self._inputs[:2]),
-                ("measure_next", chosen, self._inputs),
-            )
+            "disagreement": {"spread": spread[drawn]} | _in_units(self._inputs[:2], inputs[drawn]),
+            "measure_next": {"spread": spread[chosen]} | _in_units(self._inputs, inputs[chosen]),
         }
 
 
@@ -142,7 +135,11 @@ def _far_apart(inputs: np.ndarray, spread: np.ndarray) -> list[int]:
     return chosen
 
 
-def _shown(column: Column, standard: np.ndarray) -> list[Any]:
+def _in_units(columns: Sequence[Column], rows: np.ndarray) -> dict[str, Any]:
+    return {f"input {c.name}": _restored(c, rows[:, at]) for at, c in enumerate(columns)}
+
+
+def _restored(column: Column, standard: np.ndarray) -> list[Any]:
     if column.kind == "category":
         return [None if np.isnan(code) else column.categories[int(code)] for code in standard]
     return (standard.astype(np.float64) * column.scale + column.center).tolist()

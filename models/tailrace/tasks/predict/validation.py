@@ -54,8 +54,8 @@ def large_errors(outputs: Outputs, values: np.ndarray) -> list[float]:
 def validate(
     outputs: Outputs, values: np.ndarray, details: PredictDetails, target: Column, timed: bool
 ) -> Validation:
-    judging = {"value": _of_values, "class": _of_classes, "event": _of_events}[details.kind]
-    return judging(outputs, values, details, target, timed)
+    of_kind = {"value": _of_values, "class": _of_classes, "event": _of_events}[details.kind]
+    return of_kind(outputs, values, details, target, timed)
 
 
 def _regions(outputs: Outputs) -> dict[str, np.ndarray]:
@@ -81,10 +81,10 @@ def _of_values(
         low, high = outputs["range"].T
         outside = (values < low - slack) | (values > high + slack)
         checks.append(_at_most("targets outside the 90% range", outside, 0.1, timed))
-    means = _group_means(predicted, values) * target.scale + target.center
+    means = _group_means(predicted, values)
     tables = {
         "errors": _by_region(regions, errors * target.scale, plain * target.scale),
-        "agreement": {"predicted": means[0], "observed": means[1]},
+        "agreement": {name: mean * target.scale + target.center for name, mean in means.items()},
     }
     return Validation.of(len(values), checks, {"mean_error": errors.mean() * target.scale}, tables)
 
@@ -99,10 +99,9 @@ def _of_classes(
         for name, part in regions.items()
         if part.any()
     ]
-    means = _group_means(sure, ~wrong)
-    tables = {
+    tables: dict[str, Any] = {
         "errors": _by_region(regions, wrong, values != details.baseline),
-        "agreement": {"predicted": means[0], "observed": means[1]},
+        "agreement": _group_means(sure, ~wrong),
     }
     return Validation.of(len(values), checks, {"accuracy": 1 - wrong.mean()}, tables)
 
@@ -127,9 +126,7 @@ def _of_events(
         "misses": (events & ~alarms).sum(),
         "false_alarms": (~events & alarms).sum(),
     }
-    means = _group_means(chance, events)
-    agreement = {"predicted": means[0], "observed": means[1]}
-    return Validation.of(len(values), checks, figures, {"agreement": agreement})
+    return Validation.of(len(values), checks, figures, {"agreement": _group_means(chance, events)})
 
 
 def _at_most(name: str, flags: np.ndarray, rate: float, timed: bool) -> Check:
@@ -148,11 +145,12 @@ def _by_region(
     }
 
 
-def _group_means(predicted: np.ndarray, observed: np.ndarray) -> np.ndarray:
+def _group_means(predicted: np.ndarray, observed: np.ndarray) -> dict[str, np.ndarray]:
     """Both, averaged over groups of like predictions. The outer groups are the smallest."""
     shares = (1 - np.cos(np.linspace(0, np.pi, _GROUPS + 1)[1:-1])) / 2
     groups = np.split(np.argsort(predicted), (shares * len(predicted)).astype(int))
-    return np.transpose([(predicted[g].mean(), observed[g].mean()) for g in groups if len(g)])
+    means = np.transpose([(predicted[g].mean(), observed[g].mean()) for g in groups if len(g)])
+    return {"predicted": means[0], "observed": means[1]}
 
 
 def event_risk(events: np.ndarray, alarms: np.ndarray) -> float:

@@ -11,7 +11,6 @@ from tailrace.tasks.quantile.conditional import ConditionalLaw, Parameters
 
 _CHECKED_RATES = (0.05, 0.01, 0.001)
 _COUNTED_RATES = (0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001, 0.0005, 0.0002, 0.0001)
-_SCORED_RATES = (0.05, 0.01, 0.001)
 _CALIBRATED_RATES = (0.1, 0.01)
 _SHARES = np.linspace(0, 1, 21)
 _PROBED_RATE = 0.001
@@ -37,16 +36,12 @@ def validate(
     rows, rates = len(values), np.array(_COUNTED_RATES)
     quantiles = {rate: law.quantiles(parameters, [1 - rate])[:, 0] for rate in _COUNTED_RATES}
     side = "above" if sign > 0 else "below"
-    checks = [
-        count_check(
-            f"rows {side} the {1 - rate if sign > 0 else rate:g} quantile",
-            values > quantiles[rate],
-            rate,
-            timed=timed,
-            may_be_low=at_bound,
-        )
-        for rate in _CHECKED_RATES
-    ]
+    checks, skills, scored = [], [], [1 - rate if sign > 0 else rate for rate in _CHECKED_RATES]
+    for rate, probability in zip(_CHECKED_RATES, scored, strict=True):
+        label, exceeded = f"rows {side} the {probability:g} quantile", values > quantiles[rate]
+        checks.append(count_check(label, exceeded, rate, timed=timed, may_be_low=at_bound))
+        plain = pinball_loss(values, law.quantiles(baseline, [1 - rate])[:, 0], 1 - rate)
+        skills.append(1 - pinball_loss(values, quantiles[rate], 1 - rate) / plain)
     low, high = count_band(rows, rates)
     counts = {
         "probability": 1 - rates if sign > 0 else rates,
@@ -55,13 +50,6 @@ def validate(
         "low": low,
         "high": high,
     }
-    skills = [
-        1
-        - pinball_loss(values, quantiles[rate], 1 - rate)
-        / pinball_loss(values, law.quantiles(baseline, [1 - rate])[:, 0], 1 - rate)
-        for rate in _SCORED_RATES
-    ]
-    scored = [1 - rate if sign > 0 else rate for rate in _SCORED_RATES]
     calibration, severity = _tail_calibration(law, parameters, baseline, values)
     return Validation.of(
         rows,

@@ -17,7 +17,7 @@ _DRAWN_COLUMNS = 6
 _SIDES = {"lower": -1, "upper": 1}
 
 
-class Described(Protocol):
+class NamedColumn(Protocol):
     @property
     def name(self) -> str: ...
     @property
@@ -27,7 +27,7 @@ class Described(Protocol):
 class ValidationSettings(NamedTuple):
     """What validation needs to know of a model."""
 
-    columns: Sequence[Described]
+    columns: Sequence[NamedColumn]
     severity: Any
     """Rows to their severities."""
     tail: str
@@ -42,16 +42,16 @@ def validate(
     real: np.ndarray,
     held: np.ndarray,
     generated: np.ndarray,
-    judged: ValidationSettings,
+    settings: ValidationSettings,
     random: np.random.Generator,
 ) -> Validation:
     """Compare `generated` rows with the `held` out ones of `real`, in the user's units."""
-    sign, timed = _SIDES[judged.tail], judged.timed
-    varying = [at for at, column in enumerate(judged.columns) if not column.constant]
+    sign, timed = _SIDES[settings.tail], settings.timed
+    varying = [at for at, column in enumerate(settings.columns) if not column.constant]
     ranked, real_ranked = (to_logits(rows[:, varying], random) for rows in (generated, real))
-    severities, real_severities = (sign * judged.severity(rows) for rows in (generated, real))
+    severities, real_severities = (sign * settings.severity(rows) for rows in (generated, real))
     checks = _check_counts("severities", real_severities, severities, held, timed)
-    levels = _beside(real_severities, severities, held, timed)
+    levels = _quantile_table(real_severities, severities, held, timed)
     tables = {"severity": _signed(levels, sign)}
     figures = {}
     if len(varying) > 1:
@@ -63,7 +63,7 @@ def validate(
             tables[f"chi {side}"] = _mean_chi(turn * real_ranked, turn * ranked, held, timed)
     for at in varying[:_DRAWN_COLUMNS]:
         lower, upper = (
-            _signed(_beside(turn * real[:, at], turn * generated[:, at], held, timed), turn)
+            _signed(_quantile_table(turn * real[:, at], turn * generated[:, at], held, timed), turn)
             for turn in _SIDES.values()
         )
         tables[f"quantiles {at}"] = {key: np.append(lower[key], upper[key][::-1]) for key in lower}
@@ -83,7 +83,7 @@ def _check_counts(
     return checks
 
 
-def _beside(
+def _quantile_table(
     real: np.ndarray, generated: np.ndarray, held: np.ndarray, timed: bool
 ) -> dict[str, np.ndarray]:
     """The largest held-out values, the generated ones of the same rarity, and their 95% band."""

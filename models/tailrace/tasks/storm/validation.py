@@ -1,6 +1,7 @@
 """Compare generated fields with real ones, in their extremes and their spatial dependence."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ STORM_COLUMNS = ("peak", "area", "total")
 DRAWS_CHECKED = 3000
 SIMULATIONS_CHECKED = 1000
 
-_CHECKED_RATES = (0.25, 0.1, 0.01)
+_CHECKED_RATES = np.array([0.25, 0.1, 0.01])
 _PAIRS = 1500
 _DISTANCE_BINS = 10
 _LEVEL = 0.9
@@ -44,28 +45,16 @@ def validate(
     sign, whole = sign_of(settings["tail"]), encoder.filled(real)
     # A reference from elsewhere is given because the record lacks extremes.
     may_be_low = eta is not None and eta.reference.kind != "training data"
-    checks, rates = (
-        [],
-        (np.unique(np.geomspace(1, len(real) / 2, _LEVELS_DRAWN).round())[::-1] - 0.5) / len(real),
-    )
+    ranks = np.unique(np.geomspace(1, len(real) / 2, _LEVELS_DRAWN).round())[::-1]
+    checks, rates = [], (ranks - 0.5) / len(real)
+    check = partial(count_check, held_out=held, timed=True, may_be_low=may_be_low)
     levels: dict[str, Any] = {"rate": rates}
     for name, choice in (("severities", settings["severity"]), ("totals", "sum")):
         severity = Severity.of(choice, encoder.names, encoder.grid)
         observed, drawn = sign * severity(whole), sign * severity(generated)
-        for rate, level in zip(
-            _CHECKED_RATES, levels_at(drawn, np.array(_CHECKED_RATES)), strict=True
-        ):
+        for rate, level in zip(_CHECKED_RATES, levels_at(drawn, _CHECKED_RATES), strict=True):
             label, chance = f"{name} past the {1 - rate:g} level", max(np.mean(drawn > level), 1e-3)
-            checks.append(
-                count_check(
-                    label,
-                    observed > level,
-                    chance,
-                    held_out=held,
-                    timed=True,
-                    may_be_low=may_be_low,
-                )
-            )
+            checks.append(check(label, observed > level, chance))
         levels[f"real {name}"] = sign * levels_at(observed, rates)
         levels[f"generated {name}"] = sign * levels_at(drawn, rates)
         if name == "severities":

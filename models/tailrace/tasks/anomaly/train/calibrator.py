@@ -40,10 +40,8 @@ class Calibrator(nn.Module):
         ordered = np.sort(raw_scores).astype(np.float64)
         knots, log_p = _body(ordered)
         # The tail takes over just above the last knot, which may be a value that many rows have.
-        knots, log_p = (
-            np.append(knots, knots[-1] + _rounding(knots[-1])),
-            np.append(log_p, log_p[-1]),
-        )
+        knots = np.append(knots, knots[-1] + _rounding(knots[-1]))
+        log_p = np.append(log_p, log_p[-1])
         threshold = knots[-1] + _rounding(knots[-1])
         rate = min((np.sum(ordered > threshold) + 1) / len(ordered), math.exp(log_p[-1]))
         self.tail = _tail_from(ordered, threshold, rate)

@@ -48,7 +48,7 @@ _POOLS = 200
 _STEP = 1e-7
 
 
-def foreign_rows(dataset: TrainingTable, unlabelled: np.ndarray, run: Run) -> np.ndarray:
+def contaminating_rows(dataset: TrainingTable, unlabelled: np.ndarray, run: Run) -> np.ndarray:
     """A flag per row. Only `unlabelled` rows can be foreign."""
     shuffle = run.random.permutation(len(dataset.rows))
     sample = dataset.rows[shuffle[:_MOST_ROWS_FITTED]]

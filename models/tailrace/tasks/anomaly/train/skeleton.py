@@ -19,12 +19,13 @@ from tailrace.tasks.anomaly.train.contract import Sample, Scorer
 from tailrace.tasks.anomaly.train.cross_fitting import cross_fit
 from tailrace.tasks.anomaly.train.gaps import discounts, fit_gaps
 from tailrace.tasks.anomaly.train.graph import AnomalyGraph, Inputs
-from tailrace.tasks.anomaly.train.labels import AnomalyTable
-from tailrace.tasks.anomaly.train.labels import prepare as prepare
-from tailrace.tasks.anomaly.train.screening import foreign_rows
+from tailrace.tasks.anomaly.train.labels import AnomalyTable, prepare
+from tailrace.tasks.anomaly.train.screening import contaminating_rows
 from tailrace.tasks.anomaly.validation import validate
 from tailrace.training.layers.networks import in_chunks
 from tailrace.training.run import Run, Trained
+
+__all__ = ["prepare", "train"]
 
 _CHECKED_PARTS = 4
 
@@ -38,7 +39,7 @@ def train(
 ) -> Trained:
     gaps = fit_gaps(dataset.rows, dataset.columns, run.random)
     GapFiller(gaps).fill(dataset.rows)
-    if options.trim and (foreign := foreign_rows(dataset, dataset.labels == "", run)).any():
+    if options.trim and (foreign := contaminating_rows(dataset, dataset.labels == "", run)).any():
         dataset = replace(dataset, rows=dataset.rows[~foreign], labels=dataset.labels[~foreign])
         gaps = fit_gaps(dataset.rows, dataset.columns, run.random)
     names, classes = list[str](), None
@@ -76,7 +77,6 @@ def train(
     return Trained(
         module=graph,
         examples=torch.from_numpy(dataset.rows[dataset.examples(run.random)]),
-        inputs={"rows": ("row", "column")},
         outputs=outputs | ({"affinity": ("row", "class")} if detector.classes else {}),
         tied_outputs=("blame", "affinity"),
         validation=validation.extended({}, scorer.tables),

@@ -86,7 +86,7 @@ class Downscaling(nn.Module):
         patches = coarse.index_select(1, self.stencil).unflatten(1, (-1, len(_STENCIL)))
         gains, heights = network(coarse, patches)
         fine = self.linear(coarse) * (1 + gains @ self.blend) + heights @ self.surfaces
-        return network.swell(fine)
+        return network.amplifier(fine)
 
     def second_stage(
         self, network: Any, observable: Observable, knots: Tensor
@@ -98,11 +98,14 @@ class Downscaling(nn.Module):
         severity.
         """
         slow = list(network.parameters())
-        network.swell = _Swell(observable, knots)
-        return [{"params": slow, "lr": 1e-4}, {"params": network.swell.parameters(), "lr": 1e-2}]
+        network.amplifier = _Amplifier(observable, knots)
+        return [
+            {"params": slow, "lr": 1e-4},
+            {"params": network.amplifier.parameters(), "lr": 1e-2},
+        ]
 
 
-class _Swell(nn.Module):
+class _Amplifier(nn.Module):
     """Raises a field, most where it is highest already, by an amount that follows its severity."""
 
     def __init__(self, observable: Observable, knots: Tensor) -> None:
@@ -118,10 +121,8 @@ class _Swell(nn.Module):
         heights = (self.observable.sign * fine).clamp(min=1e-6)
         shares = (heights / heights.amax(1, keepdim=True)).clamp(min=1e-4)
         profile = (shares.log() * (_MOST_FOCUS * self.focus.sigmoid())).exp()
-        return (
-            fine
-            + self.observable.sign * heights * ((ramps * self.rises).sum(1, True) * profile).expm1()
-        )
+        gain = ((ramps * self.rises).sum(1, True) * profile).expm1()
+        return fine + self.observable.sign * heights * gain
 
 
 class _Corrections(nn.Module):
@@ -133,7 +134,7 @@ class _Corrections(nn.Module):
         self.whole = dense(run.noise(3, width) * 0.15, run.noise(width) * 0.3)
         self.place = nn.Parameter(run.tensor(np.zeros((cells, width))))
         self.second = random_layer(width, width, run)
-        self.swell = nn.Identity()
+        self.amplifier = nn.Identity()
         self.gain = zero_layer(width, 1, run)
         self.heights = zero_layer(width, _SURFACES, run)
 

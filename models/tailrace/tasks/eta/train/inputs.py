@@ -21,7 +21,7 @@ from tailrace.training import dataset
 from tailrace.training.columns import describe
 from tailrace.training.dataset import Needs, TrainingTable, as_table, encode_table
 from tailrace.training.fields import FEWEST_FIELDS, check_count, gridded, paired
-from tailrace.training.naming import about
+from tailrace.training.naming import errors_about
 from tailrace.training.options import TaskOptions
 from tailrace.training.run import Run
 
@@ -53,9 +53,8 @@ def prepare(data: Any, options: EtaOptions, run: Run) -> EtaData:
     frame = as_table(data)
     if options.target is None:
         raise InputError("task 'predict' needs a target: the column to predict")
-    names = (
-        [options.target] if isinstance(options.target, str) else [*dict.fromkeys(options.target)]
-    )
+    target = options.target
+    names = [target] if isinstance(target, str) else [*dict.fromkeys(target)]
     dataset.check_apart(options.columns or [], names)
     refuse_damaged(frame, names)
     inputs = frame.drop(columns=names)
@@ -87,7 +86,7 @@ def _labelled(
     check_count(int(known.sum()), "labelled rows")
     pool, pool_times = table.rows, table.times
     if options.unlabelled is not None:
-        with about("unlabelled"):
+        with errors_about("unlabelled"):
             encoder = Encoder(table.columns)
             pool = encoder.standardise(encoder.table(options.unlabelled))
             pool_times = times_of(as_frame(options.unlabelled))
@@ -121,7 +120,7 @@ def _from_fields(data: Any, options: EtaOptions, run: Run) -> EtaData:
 
     elsewhere: Any = None
     if options.unlabelled is not None:
-        with about("unlabelled"):
+        with errors_about("unlabelled"):
             others = variables(options.unlabelled)
             name = pick_field(found, None, "columns") if found else None
             elsewhere = others[pick_field(others, name if name in others else None, "columns")]
@@ -132,7 +131,7 @@ def _from_fields(data: Any, options: EtaOptions, run: Run) -> EtaData:
     beside = found[pick_field(found, None, "columns")] if found else elsewhere
     coarse = pool = gridded(as_fields(beside), MOST_COARSE_CELLS, run)
     if found and elsewhere is not None:
-        with about("unlabelled"):
+        with errors_about("unlabelled"):
             given = as_fields(elsewhere)
             pool = coarse._replace(values=coarse.encoder.with_gaps(given.array), times=given.times)
     pool = pool.without_empty_rows(run)

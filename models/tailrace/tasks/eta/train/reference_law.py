@@ -45,7 +45,7 @@ class ReferenceLaw(NamedTuple):
             )
         )
 
-    def record(self, sign: int, name: str | None) -> Reference:
+    def stored(self, sign: int, name: str | None) -> Reference:
         rates = np.geomspace(self.commonest, 1e-9, 121)
         return Reference(
             name=f"{name}: {self.name}" if name else self.name,

@@ -21,7 +21,7 @@ from tailrace.tails.settings import FitSettings
 from tailrace.tasks.eta.options import ReferenceOptions, StatedLaw
 from tailrace.tasks.eta.train import reference_law as laws
 from tailrace.training.clock import rows_per_year
-from tailrace.training.naming import about
+from tailrace.training.naming import errors_about
 from tailrace.training.run import Run
 
 _FROM_RATE = 0.1
@@ -49,7 +49,7 @@ def read_law(
     generated, labelled = events_per_extreme is not None, own.values
     per_year = options.observations_per_year or per_year
     events_a_year = per_year and per_year * (events_per_extreme or 1)
-    with about("reference"):
+    with errors_about("reference"):
         source = own if given is None else given
         if not isinstance(source, StatedLaw | Fit | Series):
             source = _severities(given, options.reference_column, targets, severity)
@@ -80,8 +80,9 @@ def read_law(
     if law.commonest == 0.5 and law.levels(np.array([0.5]))[0] > np.quantile(sign * labelled, 0.95):
         run.warn(
             "reference_far_off",
-            "The reference was read as the law of one row, and puts half of all rows beyond nearly "
-            "every labelled one. If it is of yearly maxima, give their years, or per='year'.",
+            "The reference was read as the distribution of one row, and puts half of all rows "
+            "beyond nearly every labelled one. If it is of yearly maxima, give their years, or "
+            "per='year'.",
         )
     return law, from_rate
 

@@ -20,8 +20,7 @@ from tailrace.evaluate.fields import levels_at, rmse
 from tailrace.tasks.eta.options import EtaOptions
 from tailrace.tasks.eta.schema import EtaDetails
 from tailrace.tasks.eta.train.downscaler import WIDTH, Downscaling
-from tailrace.tasks.eta.train.inputs import EtaData
-from tailrace.tasks.eta.train.inputs import prepare as prepare
+from tailrace.tasks.eta.train.inputs import EtaData, prepare
 from tailrace.tasks.eta.train.learning import EtaProblem, fit_plain
 from tailrace.tasks.eta.train.observable import Observable
 from tailrace.tasks.eta.train.reference_law import ReferenceLaw
@@ -33,12 +32,14 @@ from tailrace.training.layers.features import Features
 from tailrace.training.layers.networks import in_chunks, perceptron
 from tailrace.training.run import Run, Trained
 
+__all__ = ["prepare", "train"]
+
 _FEWEST_IN_POOL = 100
 _MOST_IN_POOL = 250_000
 _MOST_POOL_VALUES = 2 * 10**7
 _MOST_COMPARED = 2000
 _SHARE_PLANTED = 0.03
-_MOST_VALUES_JUDGED = 2 * 10**6
+_MOST_VALUES_COMPARED = 2 * 10**6
 
 
 class Tabular(nn.Module):
@@ -76,14 +77,14 @@ def train(data: EtaData, fit: Callable[..., nn.Module], options: EtaOptions, run
             f"the pool needs at least {_FEWEST_IN_POOL} rows, and has {len(data.pool)}: give more "
             "inputs as `unlabelled`"
         )
-    judge = EtaValidator(data.columns, data.targets, options.model_dump(), data.timed)
-    labelled = judge.severities(data.values)
+    validator = EtaValidator(data.columns, data.targets, options.model_dump(), data.timed)
+    labelled = validator.severities(data.values)
     per_year = rows_per_year(data.pool_times)
     law, from_rate = read_law(
-        options, Series(labelled), data.targets, judge.severities, per_year, run
+        options, Series(labelled), data.targets, validator.severities, per_year, run
     )
-    data = _unbounded(data, judge, law)
-    problem = _problem(data, judge, options, run)
+    data = _unbounded(data, validator, law)
+    problem = _problem(data, validator, options, run)
     width = options.width or (64 if data.grid is None else WIDTH)
     fit = partial(fit, from_rate=from_rate, weight=options.weight, steps=options.steps)
     swept = {name: law.bent(shape, from_rate) for name, shape in SWEPT_SHAPES.items()}
@@ -102,7 +103,7 @@ def train(data: EtaData, fit: Callable[..., nn.Module], options: EtaOptions, run
     def second_stage(
         start: nn.Module, held_to: ReferenceLaw, planted: Tensor | None = None
     ) -> nn.Module:
-        part = run.part(*next(stages), "fitting the reference law")
+        part = run.part(*next(stages), "matching the reference")
         return fit(problem, start, pool[learned], held_to.levels, run=part, planted=planted)
 
     members = [second_stage(plain, law)]
@@ -119,8 +120,8 @@ def train(data: EtaData, fit: Callable[..., nn.Module], options: EtaOptions, run
         return problem.observable.in_units(problem.observe(network, rows))
 
     inputs, real = problem.inputs[run.tensor(problem.rows[1])], data.values[problem.rows[1]]
-    reference = law.record(judge.sign, options.reference_name)
-    validation = judge.record(
+    reference = law.stored(validator.sign, options.reference_name)
+    validation = validator.record(
         Maps(answers(members[0], inputs), answers(plain, inputs), real),
         Maps(severities(members[0]), severities(plain), None),
         reference,
@@ -130,7 +131,7 @@ def train(data: EtaData, fit: Callable[..., nn.Module], options: EtaOptions, run
     if others:
         rates = np.array(validation.tables["levels"]["rate"], dtype=float)
         tables["sweep_levels"] = {"rate": rates} | {
-            name: judge.sign * levels_at(judge.sign * severities(network), rates)
+            name: validator.sign * levels_at(validator.sign * severities(network), rates)
             for name, network in others.items()
         }
         tables["sweep"] = {
@@ -139,47 +140,50 @@ def train(data: EtaData, fit: Callable[..., nn.Module], options: EtaOptions, run
             "rmse": [rmse(answers(network, inputs), real) for network in others.values()],
         }
     if len(members) > 1:
-        worst = np.max([judge.sign * severities(member, pool) for member in members], axis=0)
-        count = min(len(pool) // 10, _MOST_VALUES_JUDGED // len(data.targets.names) // len(members))
+        worst = np.max([validator.sign * severities(member, pool) for member in members], axis=0)
+        count = min(
+            len(pool) // 10, _MOST_VALUES_COMPARED // len(data.targets.names) // len(members)
+        )
         chosen = np.argsort(-worst, kind="stable")[:count]
         found = np.stack([answers(member, pool[run.tensor(chosen)]) for member in members], axis=1)
-        tables |= judge.disagreement(found, data.pool[numbers[chosen]])
+        tables |= validator.disagreement(found, data.pool[numbers[chosen]])
     return Trained(
         module=Ensemble(problem.frame, members, plain),
         examples=pool[:256],
-        inputs={"rows": ("row", "column")},
         outputs={"members": ("row", "member", "target"), "plain": ("row", "target")},
         validation=validation.extended({}, tables),
-        tail_parameters={},
         settings={"tail_fraction": from_rate, "width": width},
         details={
             "grid": data.grid,
             "target": data.target,
             "targets": [] if data.target else data.targets.columns,
-            "target_grid": judge.grid,
+            "target_grid": validator.grid,
             "eta": EtaDetails(
-                reference=reference, farthest_labelled=judge.sign * (judge.sign * labelled).max()
+                reference=reference,
+                farthest_labelled=validator.sign * (validator.sign * labelled).max(),
             ),
         },
         rows_per_run=max(16, min(1024, 2**20 // len(data.targets.names))),
     )
 
 
-def _unbounded(data: EtaData, judge: EtaValidator, law: ReferenceLaw) -> EtaData:
+def _unbounded(data: EtaData, validator: EtaValidator, law: ReferenceLaw) -> EtaData:
     """Drop a bound of the labels that the reference exceeds, such as a gauge's upper limit."""
-    side, columns = "maximum" if judge.sign > 0 else "minimum", data.targets.columns
+    side, columns = "maximum" if validator.sign > 0 else "minimum", data.targets.columns
     bounds = np.array([[getattr(column, side) for column in columns]], dtype=float)
     reached = law.levels(np.array([min(3 / len(data.pool), law.commonest)]))[0]
-    if np.isnan(bounds).any() or judge.sign * judge.severities(bounds)[0] >= reached:
+    if np.isnan(bounds).any() or validator.sign * validator.severities(bounds)[0] >= reached:
         return data
     columns = [column.model_copy(update={side: None}) for column in columns]
     targets = (
-        Encoder(columns, any_gaps=True) if judge.grid is None else FieldEncoder(columns, judge.grid)
+        Encoder(columns, any_gaps=True)
+        if validator.grid is None
+        else FieldEncoder(columns, validator.grid)
     )
     return replace(data, targets=targets, target=data.target and columns[0])
 
 
-def _problem(data: EtaData, judge: EtaValidator, options: EtaOptions, run: Run) -> EtaProblem:
+def _problem(data: EtaData, validator: EtaValidator, options: EtaOptions, run: Run) -> EtaProblem:
     held = data.folds(5, run.random) == 0
     rows = np.flatnonzero(~held), np.flatnonzero(held)
     inputs, targets = run.tensor(data.rows), run.tensor(data.targets.standardise(data.values))
@@ -190,7 +194,9 @@ def _problem(data: EtaData, judge: EtaValidator, options: EtaOptions, run: Run) 
         assert isinstance(data.targets, FieldEncoder)
         frame = Downscaling(*common_places(data.grid, data.targets.grid), run)
         frame.regress(inputs, targets, rows, run)
-    observable = Observable(judge.severity, data.targets.columns, judge.sign, options.absolute, run)
+    observable = Observable(
+        validator.severity, data.targets.columns, validator.sign, options.absolute, run
+    )
     return EtaProblem(frame, inputs, targets, rows, observable)
 
 

@@ -69,5 +69,5 @@ class Predictor:
     event: RareEvent | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     tables: dict[str, Any] = field(default_factory=dict)
-    again: Callable[[PredictProblem, Run], "Predictor"] | None = None
+    refit: Callable[[PredictProblem, Run], "Predictor"] | None = None
     """Refits on other rows with the same choices, where the method's `fit` would choose anew."""

@@ -35,7 +35,7 @@ def growth(excess: Array, scale: Array, shape: Array, rate: Array, deepest: Arra
     return gpd_excess(-depth.clip(max=deepest), 1.0, rate)
 
 
-class End(NamedTuple):
+class GrowthCurve(NamedTuple):
     """A curve in a column that is mirrored so that this end is its upper one."""
 
     threshold: float
@@ -51,7 +51,7 @@ class End(NamedTuple):
         return _LARGEST_EXPONENT / max(self.rate, 1e-14)
 
     @property
-    def doubt(self) -> float:
+    def prior_penalty(self) -> float:
         """Minus the log prior of the power. Rows in a short range cannot rule a wild one out."""
         return ((self.rate / self.shape - 1) / _USUAL_POWER) ** 2 / 2 if self.shape else 0.0
 
@@ -60,7 +60,7 @@ class End(NamedTuple):
         return self.slope * growth(excess, self.scale, self.shape, self.rate, self.deepest)
 
 
-def fit_end(x: np.ndarray, y: np.ndarray, origin: float) -> End | None:
+def fit_end(x: np.ndarray, y: np.ndarray, origin: float) -> GrowthCurve | None:
     """The median of y at the upper end of x, or None if it shows no trend there."""
     share = max(usual_share(len(x)), _FEWEST_IN_TAIL / len(x))
     start, threshold = np.quantile(x, [1 - max(_WIDE_SHARE, share), 1 - share])
@@ -76,8 +76,8 @@ def fit_end(x: np.ndarray, y: np.ndarray, origin: float) -> End | None:
     if not (_may_trend(y[wide]) or _may_trend(y[narrow])):
         return None
     margins = _margins(x, threshold, origin)
-    near = _Rows(x[narrow], y[narrow], margins, steepest)
-    far = _Rows(x[wide], y[wide], margins, steepest)
+    near = _CurveSearch(x[narrow], y[narrow], margins, steepest)
+    far = _CurveSearch(x[wide], y[wide], margins, steepest)
     # More rows give a surer curve, unless the outer ones plainly follow another.
     rows = near if near.gain(near.best, far.best) > _FOR_NARROWING else far
     level = margins[0]._replace(slope=0.0, intercept=float(np.median(rows.y)))
@@ -96,21 +96,23 @@ def _thinned(outer_first: np.ndarray) -> np.ndarray:
     return np.append(outer_first[:half], outer_first[half :: 1 + len(outer_first) // half])
 
 
-def _margins(x: np.ndarray, threshold: float, origin: float) -> list[End]:
+def _margins(x: np.ndarray, threshold: float, origin: float) -> list[GrowthCurve]:
     """Tails for the column: Pareto from its origin, exponential, and the fitted GPD."""
     beyond = x[x > threshold]
     shape = max(float(np.log((beyond - origin) / (threshold - origin)).mean()), 0.01)
-    margins = [End(threshold, shape * (threshold - origin), shape, shape)]
-    margins.append(End(threshold, float(beyond.mean() - threshold), 0.0, 0.0))
+    margins = [GrowthCurve(threshold, shape * (threshold - origin), shape, shape)]
+    margins.append(GrowthCurve(threshold, float(beyond.mean() - threshold), 0.0, 0.0))
     if (tail := fit_above(x, threshold)) and tail.shape > 0.02:
-        margins.append(End(threshold, tail.scale, tail.shape, tail.shape))
+        margins.append(GrowthCurve(threshold, tail.scale, tail.shape, tail.shape))
     return margins
 
 
-class _Rows:
+class _CurveSearch:
     """The rows of one window and the `best` curve for them: a straight one, unless it is beaten."""
 
-    def __init__(self, x: np.ndarray, y: np.ndarray, margins: list[End], steepest: float) -> None:
+    def __init__(
+        self, x: np.ndarray, y: np.ndarray, margins: list[GrowthCurve], steepest: float
+    ) -> None:
         self.x, self.y, self.steepest, self.spread = x, y, steepest, np.ones(len(x))
         self._weigh(self._search(margins[0]), margins[0])
         straight = self._fitted([margins[0]])
@@ -120,17 +122,17 @@ class _Rows:
             if self.gain(other := self._search(margin), self.best) > _FOR_MARGIN:
                 self.best = other
 
-    def gain(self, curve: End, over: End) -> float:
+    def gain(self, curve: GrowthCurve, over: GrowthCurve) -> float:
         """The gain in log-likelihood under Student errors, without the row that gains most."""
         new, old = (np.abs(self._errors(end)) / self.spread for end in (curve, over))
         unit = max(float(np.median(new)) / 0.74, float(old.mean()) * 1e-4, 1e-12)
         gains = 2.5 * np.log((4 + (old / unit) ** 2) / (4 + (new / unit) ** 2))
-        return float(gains.sum() - gains.max()) - curve.doubt + over.doubt
+        return float(gains.sum() - gains.max()) - curve.prior_penalty + over.prior_penalty
 
-    def _errors(self, end: End) -> np.ndarray:
+    def _errors(self, end: GrowthCurve) -> np.ndarray:
         return self.y - end.intercept - end.rise(self.x)
 
-    def _weigh(self, curve: End, margin: End) -> None:
+    def _weigh(self, curve: GrowthCurve, margin: GrowthCurve) -> None:
         """Downweight the outer rows if the noise grows outwards."""
         depth, sizes = margin._replace(rate=0.0).rise(self.x).clip(-1), np.abs(self._errors(curve))
         logs = np.log(sizes + 0.1 * np.median(sizes) + 1e-12)
@@ -138,7 +140,7 @@ class _Rows:
         if widening > 2 * logs.std() / (depth.std() * math.sqrt(len(depth))):
             self.spread = np.exp(min(widening, self.steepest) * depth)
 
-    def _search(self, margin: End) -> End:
+    def _search(self, margin: GrowthCurve) -> GrowthCurve:
         low, high = -max(margin.shape, 0.2), max(self.steepest, margin.shape)
         rates, step = np.linspace(low, high, 17, retstep=True)
         for _ in range(3):
@@ -147,7 +149,7 @@ class _Rows:
             step /= 3
         return best
 
-    def _fitted(self, curves: list[End]) -> End:
+    def _fitted(self, curves: list[GrowthCurve]) -> GrowthCurve:
         """The one of `curves` that is nearest in absolute error, with its slope and intercept."""
         depth = curves[0]._replace(rate=0.0).rise(self.x)
         rates = np.array([[curve.rate] for curve in curves])
@@ -162,6 +164,6 @@ class _Rows:
             slopes = (weights * centred) @ self.y / (np.vecdot(weights, centred**2) + 1e-300)
             errors = np.abs(self.y - mean - slopes[:, None] * centred) / self.spread
         misfits = len(self.y) * np.log(errors.sum(axis=1) + 1e-300)
-        at = int(np.argmin(misfits + [curve.doubt for curve in curves]))
+        at = int(np.argmin(misfits + [curve.prior_penalty for curve in curves]))
         intercept = mean[at, 0] - slopes[at] * middle[at, 0]
         return curves[at]._replace(slope=float(slopes[at]), intercept=float(intercept))

@@ -30,7 +30,7 @@ NEEDS = Needs(rows=100, categories=True, counters=True, classes=True)
 MOST_CLASSES = 20
 
 _FEWEST_DISTINCT = 8
-_MOST_ROWS_JUDGED = 20_000
+_MOST_ROWS_VALIDATED = 20_000
 _ROWS_AT_ONCE = 256
 _ROWS_PER_RUN = 1024
 _ROWS_PER_GENERATING_RUN = 16
@@ -81,29 +81,27 @@ def train(
     problem = _problem(dataset, features, run)
     final = fit(problem, options, run.part(0, 0.7, "fitting"))
     held = problem.folds == 0
-    quiet = replace(run.part(0.7, 0.98, "judging held-out rows"), notices=[])
-    again = final.again or (lambda rows, part: fit(rows, options, part))
-    rehearsal = again(problem.only(~held), quiet)
+    quiet = replace(run.part(0.7, 0.98, "validating"), notices=[])
+    refit = final.refit or (lambda rows, part: fit(rows, options, part))
+    trial = refit(problem.only(~held), quiet)
 
-    judged = problem.only(np.flatnonzero(held)[-_MOST_ROWS_JUDGED:])
-    outputs = outputs_of(rehearsal, judged, run)
-    stated = _details(rehearsal, problem, dataset)
+    held_out = problem.only(np.flatnonzero(held)[-_MOST_ROWS_VALIDATED:])
+    outputs = outputs_of(trial, held_out, run)
+    stated = _details(trial, problem, dataset)
     details = _details(final, problem, dataset)
     if details.kind == "value":
         # Validate with in-sample error limits, so that overfitting fails. Store the held-out ones.
-        seen = problem.only(run.random.permutation(np.flatnonzero(~held))[:_MOST_ROWS_JUDGED])
-        limits = large_errors(outputs_of(rehearsal, seen, run), seen.values)
+        seen = problem.only(run.random.permutation(np.flatnonzero(~held))[:_MOST_ROWS_VALIDATED])
+        limits = large_errors(outputs_of(trial, seen, run), seen.values)
         stated = stated.model_copy(update={"large_errors": limits})
-        limits = np.maximum(limits, large_errors(outputs, judged.values)).tolist()
+        limits = np.maximum(limits, large_errors(outputs, held_out.values)).tolist()
         details = details.model_copy(update={"large_errors": limits})
-    validation = validate(outputs, judged.values, stated, problem.target, dataset.timed)
+    validation = validate(outputs, held_out.values, stated, problem.target, dataset.timed)
     return Trained(
         module=nn.Sequential(features, final.module),
         examples=run.tensor(dataset.rows[dataset.examples(run.random)]),
-        inputs={"rows": ("row", "column")},
         outputs=_axes(final, problem),
         validation=validation.extended({}, final.tables),
-        tail_parameters={},
         settings=final.settings,
         details={"predict": details},
         rows_per_run=_ROWS_PER_GENERATING_RUN if final.generates else _ROWS_PER_RUN,

@@ -141,7 +141,7 @@ def backtest(
     tests = [
         _test_breaches(series, *pair, options.tail) for pair in zip(asked, quantiles.T, strict=True)
     ]
-    summary = {
+    summary: dict[str, Any] = {
         "rows": len(series),
         "passed": all(test["passed"] for test in tests),
         "tests": tests,

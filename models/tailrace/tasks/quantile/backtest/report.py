@@ -54,7 +54,8 @@ def _forecasts(result: "Backtest") -> "go.Figure":
     values, levels = result.values.to_numpy(), result.quantiles[:, 0]
     index = result.values.index
     when = index.to_numpy() if index.dtype.kind in "iuf" else index.astype(str).to_numpy()
-    beyond = values > levels if result.summary["settings"]["tail"] == "upper" else values < levels
+    settings: Any = result.summary["settings"]
+    beyond = values > levels if settings["tail"] == "upper" else values < levels
     shown, marked = (
         rows[:: 1 + len(rows) // _MOST_POINTS]
         for rows in (np.arange(len(values)), np.flatnonzero(beyond))

@@ -13,13 +13,13 @@ from tailrace.tasks.quantile.history import Windows
 from tailrace.tasks.quantile.options import QuantileOptions
 from tailrace.tasks.quantile.schema import QuantileDetails
 from tailrace.tasks.quantile.train.body import QuantileBody
-from tailrace.tasks.quantile.train.contract import Excesses, Head
+from tailrace.tasks.quantile.train.contract import Excesses, TailHead
 from tailrace.tasks.quantile.train.graph import BodyFeatures, QuantileGraph
-from tailrace.tasks.quantile.train.inputs import Front
-from tailrace.tasks.quantile.train.learners.contract import Total, held_out
+from tailrace.tasks.quantile.train.inputs import Preprocessor
+from tailrace.tasks.quantile.train.learners.contract import LearnerSum, held_out
 from tailrace.tasks.quantile.train.uncertainty import CONFORMAL_RATES, conformal_scores, covariance
 from tailrace.tasks.quantile.validation import drivers, validate
-from tailrace.training.clock import rows_per_year, unshared
+from tailrace.training.clock import distinct_times, rows_per_year
 from tailrace.training.dataset import TrainingTable
 from tailrace.training.layers.tail import GpdTail, fit_above
 from tailrace.training.run import Run, Trained
@@ -30,7 +30,7 @@ _RANGE_MARGIN = 0.25
 
 
 @dataclass(frozen=True)
-class Base:
+class BodyFit:
     """Everything that is fitted before the method fits the tail."""
 
     given: TrainingTable
@@ -38,13 +38,13 @@ class Base:
     """The same table, or for a forecast the table of lagged values."""
     windows: Windows | None
     sign: int
-    front: Front
+    preprocessor: Preprocessor
     body: QuantileBody
     summary: BodyFeatures
     excesses: Excesses
 
 
-def assemble(base: Base, head: Head, options: QuantileOptions, run: Run) -> Trained:
+def assemble(base: BodyFit, head: TailHead, options: QuantileOptions, run: Run) -> Trained:
     (_, gpd, tail), dataset, sign = base.excesses, base.examples, base.sign
     target, count, rows = dataset.target, tail.last + 1, len(tail.values)
     assert target is not None
@@ -53,9 +53,11 @@ def assemble(base: Base, head: Head, options: QuantileOptions, run: Run) -> Trai
     probabilities = (below + np.linspace(0.25, 0.75, count)) / (rows + 1)
     law, sizes = ConditionalLaw(probabilities.tolist()), [tail.sizes(0), tail.sizes()]
     far = fit_above(sizes[0]) or _exponential(1 / -math.log(min(2 * probabilities[0], 0.9)))
-    graph = QuantileGraph(base.front, base.body, base.summary, base.excesses, head, far, sign, run)
+    graph = QuantileGraph(
+        base.preprocessor, base.body, base.summary, base.excesses, head, far, sign, run
+    )
 
-    scale, shape = gpd.parameters(held_out(Total(head.modules), tail.inputs, tail.folds, run))
+    scale, shape = gpd.parameters(held_out(LearnerSum(head.modules), tail.inputs, tail.folds, run))
     found = Parameters(
         tail.knots[:, :count],
         np.column_stack([far.scale * tail.spread(0), scale * tail.spread()]),
@@ -67,7 +69,7 @@ def assemble(base: Base, head: Head, options: QuantileOptions, run: Run) -> Trai
     def predict(encoded: np.ndarray) -> Parameters:
         return Parameters(*(t.cpu().numpy() for t in graph(run.tensor(encoded))[:3])).mirrored(sign)
 
-    columns = base.given.columns + [target] * (base.windows is not None)
+    columns = [*base.given.columns, target] if base.windows else base.given.columns
     names = [column.name for column in columns]
     groups = {name: np.array([at]) for at, name in enumerate(names)}
     groups = base.windows.by_column(names) if base.windows else groups
@@ -75,7 +77,7 @@ def assemble(base: Base, head: Head, options: QuantileOptions, run: Run) -> Trai
     blend = {"learner": base.body.weights.keys(), "weight": base.body.weights.values()}
     tables: dict[str, Any] = {"drivers": shares, "body": blend} | head.tables
     if options.reduce:
-        tables["directions"] = base.front.loadings()
+        tables["directions"] = base.preprocessor.loadings()
     table = base.given.rows
     table = np.column_stack([table, base.given.target_values]) if base.windows else table
     facts = QuantileDetails(
@@ -90,7 +92,7 @@ def assemble(base: Base, head: Head, options: QuantileOptions, run: Run) -> Trai
         usual_range=np.transpose([*map(_usual_range, columns, table.T)]).tolist(),
         stand_ins=np.transpose([_stand_ins(values, run) for values in table.T]).tolist(),
         observations_per_year=options.observations_per_year
-        or rows_per_year(unshared(base.given.times, run), base.given.target_values),
+        or rows_per_year(distinct_times(base.given.times, run), base.given.target_values),
         history=base.windows and base.windows.history,
     )
     window = {"window": base.windows.history.window} if base.windows else {}

@@ -15,12 +15,12 @@ from tailrace.tasks.quantile.train.learners.boosting import fit_boosted
 from tailrace.tasks.quantile.train.learners.contract import (
     FOLDS,
     LearnerProblem,
-    Total,
+    LearnerSum,
     constant_module,
     held_out,
     layer,
     mean_and_deviations,
-    then,
+    then_linear,
 )
 from tailrace.tasks.quantile.train.learners.likelihoods import LARGEST_LOG_SCALE, LocationScale
 from tailrace.tasks.quantile.train.learners.recurrent import FoldRecurrent, Steps
@@ -50,7 +50,7 @@ class BodyCandidate(NamedTuple):
 class Knots(nn.Module):
     """A linear function of the learners' outputs and of their exponentials."""
 
-    def __init__(self, learners: Total, plain: np.ndarray, exponentials: np.ndarray, run: Run):
+    def __init__(self, learners: LearnerSum, plain: np.ndarray, exponentials: np.ndarray, run: Run):
         super().__init__()
         self.learners, self.plain = learners, layer(plain, None, run)
         self.of_exponentials = nn.Buffer(run.tensor(exponentials))
@@ -85,8 +85,8 @@ class QuantileBody(NamedTuple):
             mapping[:, :shared] = weight * np.hstack([summary[:, :1], summary[:, outputs:]])
             mapping[:, own] = summary[:, :outputs] @ to_logs
             exponentials[own, :count] = weight * self.size * to_knots @ picks
-            learners.append(then(module, mapping))
-        return Knots(Total(learners), plain, exponentials, run)
+            learners.append(then_linear(module, mapping))
+        return Knots(LearnerSum(learners), plain, exponentials, run)
 
 
 def fit_body(
@@ -117,10 +117,7 @@ def fit_body(
     names = [*options.BODIES]
     if steps is not None and options.effort >= 2 and "network" in names:
         names.append("recurrent")
-    candidates = {
-        name: learners[name](run.part(at / len(names), (at + 1) / len(names)))
-        for at, name in enumerate(names)
-    }
+    candidates = {name: learners[name](run.step(at, len(names))) for at, name in enumerate(names)}
     knots = {
         name: candidate.knots(held_out(candidate.module, inputs, folds, run))
         for name, candidate in candidates.items()
@@ -207,5 +204,5 @@ def _fit_network(
     networks = optimise(networks, loss, held_out_loss, (every, every), options.most_steps, run)
     offset = np.tile(np.eye(len(to_logs))[0] * start[middle], FOLDS)
     return BodyCandidate(
-        then(networks.side_by_side(), np.eye(len(offset)), offset), to_logs, to_knots
+        then_linear(networks.side_by_side(), np.eye(len(offset)), offset), to_logs, to_knots
     )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import nn
 
-from tailrace.tasks.quantile.train.inputs import Wording
+from tailrace.tasks.quantile.train.inputs import ConditionText
 from tailrace.tasks.quantile.train.learners.contract import (
     LearnerProblem,
     held_out,
@@ -37,7 +37,7 @@ class OutOfFoldRows:
     zero: float
     """Where the target's own zero lies among `values`."""
     steps: Steps | None
-    wordings: list[Wording]
+    wordings: list[ConditionText]
 
     def spread(self, knot: int | None = None) -> np.ndarray:
         """From the median to the threshold, or to another knot: the unit of excesses."""
@@ -67,7 +67,7 @@ class Excesses(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Head:
+class TailHead:
     """A method's result: a sum of learners' modules, whose outputs `Excesses.gpd` reads."""
 
     modules: list[nn.Sequential]

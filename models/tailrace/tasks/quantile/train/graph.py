@@ -7,15 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from tailrace.tasks.quantile.train.body import QuantileBody
-from tailrace.tasks.quantile.train.contract import Excesses, Head
-from tailrace.tasks.quantile.train.inputs import Front
+from tailrace.tasks.quantile.train.contract import Excesses, TailHead
+from tailrace.tasks.quantile.train.inputs import Preprocessor
 from tailrace.tasks.quantile.train.learners.contract import (
     FOLDS,
-    Total,
+    LearnerSum,
     layer,
     mean_and_deviations,
     predict,
-    then,
+    then_linear,
 )
 from tailrace.training.layers.tail import GpdTail
 from tailrace.training.run import Run
@@ -42,18 +42,18 @@ class BodyFeatures(NamedTuple):
 class QuantileGraph(nn.Module):
     def __init__(
         self,
-        front: Front,
+        preprocessor: Preprocessor,
         body: QuantileBody,
         summary: BodyFeatures,
         excesses: Excesses,
-        head: Head,
+        head: TailHead,
         far: GpdTail,
         sign: int,
         run: Run,
     ) -> None:
         super().__init__()
         problem, gpd, tail = excesses
-        self.front, self.sign, self.count = front, sign, tail.last + 1
+        self.preprocessor, self.sign, self.count = preprocessor, sign, tail.last + 1
         each = np.eye(tail.knots.shape[1])
         spreads = [each[tail.middle] - each[0], each[tail.last] - each[tail.middle]]
         self.body = body.module(np.column_stack([each[:, : self.count], *spreads]), run)
@@ -69,14 +69,16 @@ class QuantileGraph(nn.Module):
         offset = -np.ravel(usual) @ mapping
         offset[:4] = np.log(far.scale), np.log(gpd.scale), far.shape, gpd.shape
         first, *others = head.modules
-        self.head = Total([then(first, mapping, offset), *(then(m, mapping) for m in others)])
+        self.head = LearnerSum(
+            [then_linear(first, mapping, offset), *(then_linear(m, mapping) for m in others)]
+        )
         self.low, self.high = (
             nn.Buffer(run.tensor([offset[0], log_scale, offset[2], shape]))
             for log_scale, shape in gpd.limits
         )
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        inputs, line, unit = self.front(rows)
+        inputs, line, unit = self.preprocessor(rows)
         sizes = [self.count, 2, FOLDS, FOLDS]
         knots, spreads, shifts, stretches = self.body(inputs).split(sizes, dim=1)
         if unit is not None:
@@ -86,10 +88,8 @@ class QuantileGraph(nn.Module):
         summary = summary.clamp(-_REACH, _REACH)
         tails, deviations = self.head(torch.cat([inputs, summary], dim=1)).split([4, 2 * FOLDS], 1)
         log_scale, shape = torch.minimum(torch.maximum(tails, self.low), self.high).split(2, dim=1)
-        scale, members = (
-            log_scale.exp() * spreads,
-            torch.cat([shifts, stretches, deviations], dim=1),
-        )
+        scale = log_scale.exp() * spreads
+        members = torch.cat([shifts, stretches, deviations], dim=1)
         if self.sign > 0:
             return knots, scale, shape, members
         return -knots.flip(1), scale.flip(1), shape.flip(1), members

@@ -24,7 +24,7 @@ _ROWS_PER_SLOPE = 15
 _ROWS_FOR_LIMITS = 50_000
 _BEYOND_LIMITS = 0.0005
 
-Wording = Callable[[float, bool], str]
+ConditionText = Callable[[float, bool], str]
 """Says, in the user's terms, that an input is above a value or that it is not."""
 
 
@@ -44,7 +44,7 @@ class InputClamp(nn.Module):
         return torch.minimum(torch.maximum(inputs, self.low), self.high)
 
 
-class Front(nn.Module):
+class Preprocessor(nn.Module):
     """Rows to (inputs, line, unit): the learners model (target - line) / unit from the inputs."""
 
     steps: Steps | None = None
@@ -77,12 +77,12 @@ class Front(nn.Module):
         weights = self.directions[: len(names)].T.tolist()
         return {"input": names} | {f"direction {n}": row for n, row in enumerate(weights, 1)}
 
-    def wordings(self) -> list[Wording]:
+    def wordings(self) -> list[ConditionText]:
         """One for each of the first inputs, which are the columns' own or else the directions."""
         if self.directions is not None:
             count = self.directions.shape[1]
             along = (Column(name=f"direction {number + 1}") for number in range(count))
-            return [partial(Front._compared, self, column) for column in along]
+            return [partial(Preprocessor._compared, self, column) for column in along]
         return [
             *(partial(self._compared, self.columns[at]) for at in self.features.numbers.tolist()),
             *(partial(_flagged, *flag) for flag in self._flags()),
@@ -102,7 +102,7 @@ def _flagged(name: str, state: str, cut: float, above: bool) -> str:
     return f"{name} {'is' if above else 'is not'} {state}"
 
 
-class SeriesFront(Front):
+class SeriesPreprocessor(Preprocessor):
     """For forecasts: recent values and their last changes on a log-like scale, and a volatility."""
 
     def __init__(self, columns: list[Column], windows: Windows, rows: np.ndarray, run: Run) -> None:
@@ -130,7 +130,7 @@ class SeriesFront(Front):
         return super()._compared(column, math.copysign(math.expm1(abs(cut)), cut), above)
 
 
-class Seen(NamedTuple):
+class Preprocessed(NamedTuple):
     """The outputs of a `Preprocessor` on the training rows."""
 
     inputs: np.ndarray
@@ -138,27 +138,33 @@ class Seen(NamedTuple):
     unit: np.ndarray
 
 
-def fit_front(
+def fit_preprocessor(
     columns: list[Column],
     windows: Windows | None,
     rows: np.ndarray,
     values: np.ndarray,
     trend: bool,
     run: Run,
-) -> tuple[Front, Seen]:
-    front = Front(columns, run) if windows is None else SeriesFront(columns, windows, rows, run)
+) -> tuple[Preprocessor, Preprocessed]:
+    preprocessor = (
+        Preprocessor(columns, run)
+        if windows is None
+        else SeriesPreprocessor(columns, windows, rows, run)
+    )
     tensor = torch.as_tensor(rows, device=run.device)
-    features = in_chunks(front.features, tensor[:, : len(front.columns)]).cpu().numpy()
+    features = (
+        in_chunks(preprocessor.features, tensor[:, : len(preprocessor.columns)]).cpu().numpy()
+    )
     slopes = _robust_line(features, values, run) if trend else np.zeros(features.shape[1] + 1)
-    front.line = layer(slopes[:-1, None], slopes[-1:], run)
+    preprocessor.line = layer(slopes[:-1, None], slopes[-1:], run)
     line, unit = features @ slopes[:-1].astype(np.float32) + slopes[-1], np.ones(len(rows))
     if windows is not None:
-        front.volatility = fit_volatility(windows, rows, values - line, trend, run)
-        unit = in_chunks(front.volatility, tensor)[:, 0].cpu().numpy()
-        features = in_chunks(lambda chunk: front(chunk)[0], tensor).cpu().numpy()
-    front.limits = limits = InputClamp(features, run)
+        preprocessor.volatility = fit_volatility(windows, rows, values - line, trend, run)
+        unit = in_chunks(preprocessor.volatility, tensor)[:, 0].cpu().numpy()
+        features = in_chunks(lambda chunk: preprocessor(chunk)[0], tensor).cpu().numpy()
+    preprocessor.limits = limits = InputClamp(features, run)
     np.clip(features, limits.low.cpu().numpy(), limits.high.cpu().numpy(), out=features)
-    return front, Seen(features, line, unit)
+    return preprocessor, Preprocessed(features, line, unit)
 
 
 def _robust_line(features: np.ndarray, values: np.ndarray, run: Run) -> np.ndarray:

@@ -25,7 +25,7 @@ def fit_directions(
         raise InputError(f"components: {count} is more than the {inputs.shape[1]} inputs")
     finder: Any = ExtremePLS(count)
     if options.reduce != "epls":
-        finder = TIREX(count, order=1 + (options.reduce == "tirex2"))
+        finder = TIREX(count, order=2 if options.reduce == "tirex2" else 1)
     sample = np.arange(len(inputs)) % (1 + len(inputs) // _MOST_ROWS) == 0
 
     def weights_from(rows: np.ndarray) -> np.ndarray:

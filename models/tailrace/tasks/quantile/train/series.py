@@ -41,10 +41,8 @@ def as_examples(
             f"a window of {window} rows of {len(columns)} columns over {count:,} rows is too "
             "large: choose fewer columns or rows, or a shorter window"
         )
-    series, reach = (
-        np.column_stack([dataset.rows, dataset.target_values]),
-        window + history.horizon - 1,
-    )
+    series = np.column_stack([dataset.rows, dataset.target_values])
+    reach = window + history.horizon - 1
     blocks = np.arange(count) * (FOLDS * int(np.clip(count // (125 * reach), 1, 4))) // count
     ends = np.arange(count) - history.horizon
     used = windows.is_whole(series, ends) & ~np.isnan(dataset.target_values)

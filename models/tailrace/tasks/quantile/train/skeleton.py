@@ -16,11 +16,16 @@ from tailrace.bundle.manifest import Column
 from tailrace.errors import InputError
 from tailrace.schema import sign_of
 from tailrace.tasks.quantile.options import QuantileOptions
-from tailrace.tasks.quantile.train.assembly import Base, assemble
+from tailrace.tasks.quantile.train.assembly import BodyFit, assemble
 from tailrace.tasks.quantile.train.body import fit_body
-from tailrace.tasks.quantile.train.contract import Excesses, Head, OutOfFoldRows, choose_threshold
+from tailrace.tasks.quantile.train.contract import (
+    Excesses,
+    OutOfFoldRows,
+    TailHead,
+    choose_threshold,
+)
 from tailrace.tasks.quantile.train.graph import BodyFeatures
-from tailrace.tasks.quantile.train.inputs import fit_front
+from tailrace.tasks.quantile.train.inputs import fit_preprocessor
 from tailrace.tasks.quantile.train.learners.contract import FOLDS
 from tailrace.tasks.quantile.train.reduction import fit_directions
 from tailrace.tasks.quantile.train.series import as_examples
@@ -42,16 +47,16 @@ def prepare(data: Any, options: QuantileOptions, run: Run) -> TrainingTable:
 
 def train(
     dataset: TrainingTable,
-    fit: Callable[[Excesses, Any, Run], Head],
+    fit: Callable[[Excesses, Any, Run], TailHead],
     options: QuantileOptions,
     run: Run,
 ) -> Trained:
     base = fit_base(dataset, options, run.part(0, 0.55, "fitting the body"))
     head = fit(base.excesses, options, run.part(0.55, 0.95, "fitting the tail"))
-    return assemble(base, head, options, run.part(0.95, 1, "judging held-out rows"))
+    return assemble(base, head, options, run.part(0.95, 1, "validating"))
 
 
-def fit_base(given: TrainingTable, options: QuantileOptions, run: Run) -> Base:
+def fit_base(given: TrainingTable, options: QuantileOptions, run: Run) -> BodyFit:
     dataset, windows, folds = (
         as_examples(given, options, NEEDS.rows)
         if options.horizon
@@ -78,13 +83,15 @@ def fit_base(given: TrainingTable, options: QuantileOptions, run: Run) -> Base:
     )
 
     part = run.part(0, 0.1)
-    front, seen = fit_front(dataset.columns, windows, dataset.rows, values, options.TREND, part)
+    preprocessor, seen = fit_preprocessor(
+        dataset.columns, windows, dataset.rows, values, options.TREND, part
+    )
     residuals = (values - seen.line) / seen.unit
     if options.reduce:
         directions, places = fit_directions(seen.inputs, residuals, folds, options)
-        seen = seen._replace(inputs=front.reduce(directions, places, run))
+        seen = seen._replace(inputs=preprocessor.reduce(directions, places, run))
     part = run.part(0.1, 1)
-    body = fit_body(seen.inputs, residuals, folds, probabilities, front.steps, options, part)
+    body = fit_body(seen.inputs, residuals, folds, probabilities, preprocessor.steps, options, part)
     tail = OutOfFoldRows(
         inputs=seen.inputs,
         values=values,
@@ -93,8 +100,8 @@ def fit_base(given: TrainingTable, options: QuantileOptions, run: Run) -> Base:
         last=2 * _KNOTS_A_SIDE,
         folds=folds,
         zero=-sign * column.center / column.scale,
-        steps=front.steps,
-        wordings=front.wordings(),
+        steps=preprocessor.steps,
+        wordings=preprocessor.wordings(),
     )
     if len(probabilities) > tail.last + 1:
         choices, part = [*range(tail.last, len(probabilities))], run.part(1, 1)
@@ -106,7 +113,7 @@ def fit_base(given: TrainingTable, options: QuantileOptions, run: Run) -> Base:
         raise _no_tail(column, options)
     _warn_of_doubts(found[0].values, column, run)
     excesses = Excesses(found[0].at_most(options.most_rows, run), found[1], tail)
-    return Base(given, dataset, windows, sign, front, body, summary, excesses)
+    return BodyFit(given, dataset, windows, sign, preprocessor, body, summary, excesses)
 
 
 def _knot_probabilities(usual: float, fraction: float, rows: int) -> np.ndarray:

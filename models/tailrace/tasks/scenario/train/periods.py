@@ -17,7 +17,7 @@ from tailrace.tails.records import declustering
 from tailrace.tails.records.record import Record, read_record
 from tailrace.tails.settings import FitSettings
 from tailrace.tasks.scenario.options import SeverityOptions
-from tailrace.training.clock import timed_record, unshared
+from tailrace.training.clock import distinct_times, timed_record
 from tailrace.training.run import Run
 
 _FEWEST_EXTREMES = 30
@@ -56,7 +56,7 @@ def _record(
     values: np.ndarray, times: pd.Index | None, options: SeverityOptions, run: Run
 ) -> Record:
     stated = options.observations_per_year is not None
-    record = timed_record(values, unshared(times, None if stated else run))
+    record = timed_record(values, distinct_times(times, None if stated else run))
     if record is None:
         return read_record(Series(values), FitSettings())
     for code, text in record.notices:

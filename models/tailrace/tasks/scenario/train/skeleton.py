@@ -24,7 +24,7 @@ from tailrace.tasks.scenario.train.margins import Margin, Margins
 from tailrace.tasks.scenario.train.periods import read_periods
 from tailrace.tasks.scenario.train.tails import fit_margins
 from tailrace.tasks.scenario.validation import ValidationSettings, draws_checked, validate
-from tailrace.training.dataset import Needs, TrainingTable, as_table, encode_table
+from tailrace.training.dataset import Needs, TrainingTable, as_table, check_size, encode_table
 from tailrace.training.run import Run, Trained
 
 NEEDS = Needs(rows=100, categories=False, counters=False, generated=True)
@@ -112,8 +112,8 @@ def train(
     logits = to_logits(draw(generator, draws_checked(len(varying)), checking), run.random)
     trial = zip(fit_margins(columns, seen, fraction), logits.T, strict=True)
     generated = restored(np.column_stack([margin.values_at(own) for margin, own in trial]))
-    judged = ValidationSettings(dataset.columns, severity, options.tail, dataset.timed)
-    validation = validate(real, folds == 0, generated, judged, run.random)
+    settings = ValidationSettings(dataset.columns, severity, options.tail, dataset.timed)
+    validation = validate(real, folds == 0, generated, settings, run.random)
 
     final = generator
     if generator.refit is not None:
@@ -141,10 +141,7 @@ def train(
 def _usable_rows(rows: np.ndarray, columns: list[Column], run: Run) -> np.ndarray:
     missing = np.isnan(rows)
     usable, counts = ~missing.all(axis=1), (~missing).sum(axis=0)
-    if usable.sum() < NEEDS.rows:
-        raise InputError(
-            f"training needs at least {NEEDS.rows} usable rows, and there are {usable.sum()}"
-        )
+    check_size(int(usable.sum()), NEEDS)
     if counts.min() < _FEWEST_VALUES:
         raise InputError(
             f"column {columns[counts.argmin()].name!r} has only {counts.min()} values and "
@@ -154,8 +151,8 @@ def _usable_rows(rows: np.ndarray, columns: list[Column], run: Run) -> np.ndarra
         run.warn(
             "incomplete_rows",
             f"{missing[usable].mean():.1%} of the values are missing, in {listed(gappy, 8)}. To "
-            "learn dependence they were drawn from like rows; each column's own law uses only its "
-            "real values.",
+            "learn dependence they were drawn from similar rows; each column's margin uses only "
+            "its real values.",
         )
     return usable
 

@@ -105,9 +105,8 @@ def _pooled(
         # The estimate of scale (1 + shape) is independent of the shape's, so it is kept.
         moved = gpd._replace(scale=gpd.scale * (1 + gpd.shape) / (1 + shape), shape=shape)
         # Only a tail with an end point needs an exponential continuation.
-        pooled[side][at] = MarginTail(
-            moved, -math.log(gpd.rate * counts[at]) if shape < 0 else -math.inf
-        )
+        opens_at = -math.log(gpd.rate * counts[at]) if shape < 0 else -math.inf
+        pooled[side][at] = MarginTail(moved, opens_at)
     return pooled
 
 
@@ -116,6 +115,5 @@ def _towards_the_mean(shapes: np.ndarray, errors: np.ndarray) -> np.ndarray:
     if len(shapes) < 4:
         return np.zeros(len(shapes))
     apart = shapes.mean() - shapes
-    return apart * min(
-        (len(shapes) - 3) / max(np.square(apart / errors).sum(), 1e-9), _MOST_POOLING
-    )
+    pooling = (len(shapes) - 3) / max(np.square(apart / errors).sum(), 1e-9)
+    return apart * min(pooling, _MOST_POOLING)

@@ -100,11 +100,9 @@ class CoarseFlow(nn.Module):
         ends, conditions = run.tensor(states), run.tensor(scores)
 
         def error(velocity: Velocity, rows: Tensor, noise: Tensor, time: Tensor) -> Tensor:
-            start, cosine, sine = (
-                noise @ self.root,
-                (time * math.pi / 2).cos(),
-                (time * math.pi / 2).sin(),
-            )
+            start = noise @ self.root
+            cosine = (time * math.pi / 2).cos()
+            sine = (time * math.pi / 2).sin()
             found = velocity(cosine * start + sine * ends[rows], conditions[rows], time)
             return (found - math.pi / 2 * (cosine * ends[rows] - sine * start)).square().mean()
 
@@ -134,8 +132,7 @@ def _size_curve(ordered: np.ndarray, growth: SizeGrowth) -> Interpolator:
     def size(score: np.ndarray) -> np.ndarray:
         rates = ndtr(-score)
         places = (1 - np.maximum(rates, growth.from_rate)) * count - 0.5
-        return np.interp(places, np.arange(count), ordered) * growth.factors(
-            np.minimum(rates, growth.from_rate)
-        )
+        factors = growth.factors(np.minimum(rates, growth.from_rate))
+        return factors * np.interp(places, np.arange(count), ordered)
 
     return Interpolator(size)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from tailrace.tails.distributions.likelihood import GEV
 from tailrace.tails.distributions.lmoments import from_lmoments, sample_lmoments
 from tailrace.tails.formulas import gev_value
-from tailrace.tasks.storm.train.record import FieldRecord
+from tailrace.tasks.storm.train.inputs import StormData
 from tailrace.training.run import Run
 
 _SHAPES = (-0.5, 0.6)
@@ -17,10 +17,10 @@ _SHAPES = (-0.5, 0.6)
 class GevMargins(nn.Module):
     """From the log of each cell's exceedance rate in a block, to its value."""
 
-    def __init__(self, record: FieldRecord, run: Run) -> None:
+    def __init__(self, data: StormData, run: Run) -> None:
         super().__init__()
-        self._sign, self._column = record.sign, record.columns[0]
-        self._parameters_found = _fit(record.sign * record.rows.T.astype(np.float64))
+        self._sign, self._column = data.sign, data.columns[0]
+        self._parameters_found = _fit(data.sign * data.rows.T.astype(np.float64))
         self.location, self.scale, self.shape = (
             nn.Buffer(run.tensor(values)) for values in self._parameters_found
         )

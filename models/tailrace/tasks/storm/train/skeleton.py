@@ -14,12 +14,13 @@ from tailrace.bundle.fields.severity import Severity
 from tailrace.tasks.scenario.train.periods import read_periods
 from tailrace.tasks.storm.options import FieldOptions
 from tailrace.tasks.storm.schema import StormDetails
-from tailrace.tasks.storm.train.record import FieldRecord
-from tailrace.tasks.storm.train.record import prepare as prepare
+from tailrace.tasks.storm.train.inputs import StormData, prepare
 from tailrace.tasks.storm.validation import DRAWS_CHECKED, validate
 from tailrace.training.fields import Gridded
 from tailrace.training.layers.networks import in_chunks
 from tailrace.training.run import Run, Trained
+
+__all__ = ["prepare", "train"]
 
 _AREA_RATE = 0.05
 
@@ -50,37 +51,28 @@ def periods_of(
 
 
 def train(
-    record: FieldRecord,
-    fit: Callable[[FieldRecord, Any, Run], FieldGenerator],
+    data: StormData,
+    fit: Callable[[StormData, Any, Run], FieldGenerator],
     options: FieldOptions,
     run: Run,
 ) -> Trained:
-    fields, encoder = record.fields, record.fields.encoder
+    fields, encoder = data.fields, data.fields.encoder
     Severity.of(options.severity, encoder.names, encoder.grid)  # To refuse it before the work.
-    generator = fit(record, options, run.part(0, 0.95))
+    generator = fit(data, options, run.part(0, 0.95))
     run.part(0.95, 1, "checking the fields")
     generated = generator.checked
     if generated is None:
         noise = run.noise(DRAWS_CHECKED, generator.noise_size)
         generated = encoder.restore(in_chunks(generator.module, noise, 256).cpu().numpy())
-    beyond = np.nanquantile(record.sign * fields.values, 1 - _AREA_RATE)
-    storms = StormDetails(area_threshold=record.sign * beyond, **generator.storms)
-    settings = options.model_dump()
+    beyond = np.nanquantile(data.sign * fields.values, 1 - _AREA_RATE)
+    storms = StormDetails(area_threshold=data.sign * beyond, **generator.storms)
+    settings, eta = options.model_dump(), generator.details.get("eta")
     return Trained(
         module=generator.module,
         examples=run.noise(128, generator.noise_size),
         inputs={"noise": ("row", "noise")},
         outputs={"rows": ("row", "column")},
-        validation=validate(
-            fields.values,
-            record.held,
-            generated,
-            encoder,
-            settings,
-            storms,
-            generator.details.get("eta"),
-        ),
-        tail_parameters={},
+        validation=validate(fields.values, data.held, generated, encoder, settings, storms, eta),
         settings=generator.settings or {},
         details={
             "grid": encoder.grid,

@@ -138,7 +138,7 @@ def _window_radius(ordered: np.ndarray, knots: np.ndarray) -> np.ndarray:
     return np.maximum(knots - lows[windows], highs[windows] - knots).min(axis=0)
 
 
-class Judges(nn.Module):
+class Detectors(nn.Module):
     def __init__(self, views: Views) -> None:
         super().__init__()
         self.views, degrees = views, torch.tensor(_DEGREES)
@@ -148,7 +148,7 @@ class Judges(nn.Module):
         typical = self._logs(views.typical) @ powers
         thresholds = typical.quantile(1 - _TAIL_SHARE, dim=0)
         scales = ((typical - thresholds).relu().mean(dim=0) / _TAIL_SHARE).clamp(_THINNEST_TAIL)
-        self.judges = dense(powers / scales, -thresholds / scales - torch.tensor(_HANDICAPS))
+        self.detectors = dense(powers / scales, -thresholds / scales - torch.tensor(_HANDICAPS))
         far_out = torch.zeros_like(powers)
         far_out[_SURPRISE] = _FAR_OUT / views.typical[:, _SURPRISE].max().clamp(25)
         self.far_out = nn.Buffer(far_out)
@@ -158,12 +158,12 @@ class Judges(nn.Module):
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         views, blame = self.views(rows)
-        verdicts = torch.addmm(self.judges(self._logs(views)), views, self.far_out)
-        return verdicts.amax(dim=1, keepdim=True), blame
+        scores = torch.addmm(self.detectors(self._logs(views)), views, self.far_out)
+        return scores.amax(dim=1, keepdim=True), blame
 
 
 def fit(sample: Sample, options: NeighbourOptions, run: Run) -> Scorer:
     views = Views(sample.rows, options.reference_rows)
     return Scorer(
-        Judges(views), holds_training_rows=True, rows_per_run=views.neighbours.rows_per_run
+        Detectors(views), holds_training_rows=True, rows_per_run=views.neighbours.rows_per_run
     )

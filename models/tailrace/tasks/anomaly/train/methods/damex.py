@@ -51,7 +51,8 @@ class Faces(nn.Module):
         rarity = -log_sum_exp(self.log_masses + _SHARPNESS * likeness, 1)
         any_large = face.amax(dim=1, keepdim=True)
         affinity = [1 - any_large, _LEAST_LIKENESS * any_large]
-        affinity += [likeness[:, : self.groups]] * (self.groups > 0)
+        if self.groups:
+            affinity.append(likeness[:, : self.groups])
         return radius + weight * rarity, blame, torch.cat(affinity, dim=1)
 
     def names(self) -> list[str]:

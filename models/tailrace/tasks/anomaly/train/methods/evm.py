@@ -25,7 +25,7 @@ _BISECTIONS = 12
 _COVERS = 0.5
 
 
-class Machine(nn.Module):
+class ExtremeValueMachine(nn.Module):
     def __init__(self, vectors: Tensor, shapes: Tensor, scales: Tensor, members: Tensor) -> None:
         super().__init__()
         self.vectors = nn.Buffer(vectors)
@@ -64,7 +64,7 @@ def fit(sample: Sample, options: EvmOptions, run: Run) -> Scorer:
     kept = _cover_first((alike & (distances <= reach[:, None])).numpy(), options.reference_rows)
     members = nn.functional.one_hot(classes[kept], count).float()
     return Scorer(
-        Machine(rows[kept], shapes[kept], scales[kept], members),
+        ExtremeValueMachine(rows[kept], shapes[kept], scales[kept], members),
         holds_training_rows=True,
         rows_per_run=rows_per_run(len(kept)),
     )

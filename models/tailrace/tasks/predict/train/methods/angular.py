@@ -50,7 +50,7 @@ class Terms(nn.Module):
 
     def forward(self, inputs: Tensor, held: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         log_radius, angle = self.polar(inputs)
-        terms = [angle, *[held.index_select(1, self.others)] * bool(len(self.others))]
+        terms = [angle, held.index_select(1, self.others)] if len(self.others) else [angle]
         if self.form.products:
             terms.append((angle[:, :, None] * angle[:, None]).flatten(1))
         factor = torch.ones_like(log_radius)
@@ -93,8 +93,8 @@ def fit(problem: PredictProblem, options: AngularOptions, run: Run) -> Predictor
     largest = problem.only(order[: max(counts)])
     inputs = run.tensor(largest.inputs)
     forms = product(
-        [False, True][: 1 + (1 < len(problem.measured) <= _MOST_FOR_PRODUCTS)],
-        [False, True][: 1 + (not problem.classes)],
+        [False, True] if 1 < len(problem.measured) <= _MOST_FOR_PRODUCTS else [False],
+        [False] if problem.classes else [False, True],
     )
     penalties = (options.lasso,) if options.lasso else _PENALTIES
     designs, choices = {}, []

@@ -40,7 +40,7 @@ def fit(problem: PredictProblem, options: AutoPredictOptions, run: Run) -> Predi
         final,
         settings=final.settings | {"chosen": name},
         tables=final.tables | tables,
-        again=final.again or (lambda rows, part: _FITS[name](rows, options, part)),
+        refit=final.refit or (lambda rows, part: _FITS[name](rows, options, part)),
     )
 
 
@@ -53,7 +53,7 @@ def _trials(
     brief = options.model_copy(update={"steps": (options.steps + 1) // 2})
     losses = []
     for at, name in enumerate(names):
-        part = replace(run.part(at / len(names), (at + 1) / len(names)), notices=[])
+        part = replace(run.step(at, len(names)), notices=[])
         found = outputs_of(_FITS[name](inner, brief, part), outer, run)
         if problem.classes:
             losses.append(found["probability"].argmax(axis=1) != outer.values)

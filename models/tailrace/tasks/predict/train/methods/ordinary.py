@@ -89,7 +89,7 @@ def _squared(outputs: Tensor, values: Tensor) -> Tensor:
     return nn.functional.mse_loss(outputs[:, 0], values)
 
 
-class Level(nn.Module):
+class Ordinary(nn.Module):
     """The ordinary model everywhere. Beyond the data it gives its answer at their edge."""
 
     def __init__(self, problem: PredictProblem, options: PredictOptions, run: Run) -> None:
@@ -102,4 +102,4 @@ class Level(nn.Module):
 
 
 def fit(problem: PredictProblem, options: PredictOptions, run: Run) -> Predictor:
-    return Predictor(Level(problem, options, run))
+    return Predictor(Ordinary(problem, options, run))

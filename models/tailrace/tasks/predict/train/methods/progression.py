@@ -13,13 +13,13 @@ from torch import Tensor, nn
 
 from tailrace.tasks.predict.options import PredictOptions
 from tailrace.tasks.predict.train.contract import Predictor, PredictProblem
-from tailrace.tasks.predict.train.growth import End, fit_end, growth
+from tailrace.tasks.predict.train.growth import GrowthCurve, fit_end, growth
 from tailrace.tasks.predict.train.methods.ordinary import fit_ordinary
 from tailrace.tasks.predict.train.region import Box, origin_of
 from tailrace.training.layers.networks import in_chunks
 from tailrace.training.run import Run
 
-Ends = dict[tuple[int, int], End]
+GrowthCurves = dict[tuple[int, int], GrowthCurve]
 """By the input's position and the side, 1 or -1."""
 
 _MOST_INPUTS = 25
@@ -31,7 +31,7 @@ _SWEEPS = 3
 class Growth(nn.Module):
     """The sum, over the ends, of how far the target has moved from its value at the threshold."""
 
-    def __init__(self, ends: Ends, box: Box, run: Run) -> None:
+    def __init__(self, ends: GrowthCurves, box: Box, run: Run) -> None:
         super().__init__()
         places, signs = np.transpose(list(ends))
         limits = np.where(signs > 0, box.high.cpu()[places], -box.low.cpu()[places])
@@ -83,7 +83,7 @@ def fit(problem: PredictProblem, options: PredictOptions, run: Run) -> Predictor
     return Predictor(Progression(box, ordinary, beyond), tables={"ends": table})
 
 
-def _in_words(end: End) -> str:
+def _in_words(end: GrowthCurve) -> str:
     if end.rate < 0:
         return "towards a limit"
     return f"as the power {end.rate / end.shape:.2g}" if end.shape else "exponentially"
@@ -96,12 +96,12 @@ def _sample(problem: PredictProblem, run: Run) -> np.ndarray:
     return np.union1d(order[:_MOST_ROWS], np.argsort(-reach)[: _MOST_ROWS // 50])
 
 
-def _backfit(problem: PredictProblem, run: Run) -> Ends:
+def _backfit(problem: PredictProblem, run: Run) -> GrowthCurves:
     y, chosen = problem.values.astype(np.float64), _screen(problem)
     columns = {at: problem.inputs[:, at].astype(np.float64) for at in chosen}
     origins = {at: origin_of(columns[at], c) for at, c in problem.measured.items() if at in columns}
     pieces = int(np.clip(len(y) // (_ROWS_PER_INPUT * len(chosen)), 1, 6))
-    ends: Ends = {}
+    ends: GrowthCurves = {}
     sweeps = _SWEEPS if len(chosen) > 1 else 1
     for sweep in range(sweeps):
         terms = {
@@ -133,7 +133,9 @@ def _screen(problem: PredictProblem) -> list[int]:
     return sorted(np.argsort(strengths, kind="stable")[-most:].tolist())
 
 
-def _terms(x: np.ndarray, pieces: int, lower: End | None, upper: End | None) -> np.ndarray:
+def _terms(
+    x: np.ndarray, pieces: int, lower: GrowthCurve | None, upper: GrowthCurve | None
+) -> np.ndarray:
     """A piecewise linear function through the bulk, and at each end its curve, or else a line."""
     knots = np.quantile(x, np.linspace(0.1, 0.9, pieces + 1))
     ends = []

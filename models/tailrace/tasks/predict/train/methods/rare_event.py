@@ -28,7 +28,7 @@ _USUAL_EVENTS = 30
 _COMMONEST_HELPER = 0.3
 
 
-class Chance(nn.Module):
+class EventProbability(nn.Module):
     def __init__(self, network: nn.Module, box: Box) -> None:
         super().__init__()
         self.network, self.box = network, box
@@ -75,7 +75,7 @@ def _fit_event(
     events = happened(problem.values, event.level, event.tail, problem.target)
     if events.all() or not events.any():
         raise InputError("the events all fall in one stretch of rows, so none can be held out")
-    passed, rates = _ladder(problem, events, event)
+    exceeded, rates = _ladder(problem, events, event)
     gaps, weights = run.tensor(logit(rates) - logit(rates[0])), run.tensor(rates**-0.5)
     rungs = run.tensor(np.arange(len(rates), 0.0, -1))
 
@@ -85,17 +85,17 @@ def _fit_event(
         return nn.functional.binary_cross_entropy_with_logits(logits, beyond, weights)
 
     start = np.array([logit(rates[0]), 0])
-    network = fit_network(problem.with_values(passed), start, loss, options, run)
+    network = fit_network(problem.with_values(exceeded), start, loss, options, run)
     scores = in_chunks(network, run.tensor(problem.inputs))[:, :1].cpu().numpy().astype(np.float64)
     scaling = LogisticRegression(C=10).fit(scores, events)
     slope, intercept = scaling.coef_[0, 0], scaling.intercept_[0]
     scaled = nn.Sequential(network, dense(run.tensor([[slope], [0]]), run.tensor([intercept])))
     cut = _least_risk(expit(slope * scores[:, 0] + intercept), events)
     return Predictor(
-        Chance(scaled, Box(problem, options.tail_fraction, run)),
+        EventProbability(scaled, Box(problem, options.tail_fraction, run)),
         event=event.model_copy(update={"alarm_from": cut}),
         settings={"level": event.level},
-        again=partial(_fit_event, event, options),
+        refit=partial(_fit_event, event, options),
     )
 
 
@@ -106,16 +106,16 @@ def _ladder(
 
     Near misses are informative, so lower levels are learned together with the event's.
     """
-    passed, rates = events.astype(np.float32), [events.mean()]
+    exceeded, rates = events.astype(np.float32), [events.mean()]
     values = problem.values * sign_of(event.tail)
     rate = 3 * rates[0]
     while not problem.classes and rate <= _COMMONEST_HELPER:
         beyond = values > np.quantile(values, 1 - rate)
         if beyond.mean() > rates[-1]:
-            passed += beyond
+            exceeded += beyond
             rates.append(beyond.mean())
         rate *= 3
-    return passed, np.array(rates)
+    return exceeded, np.array(rates)
 
 
 def _least_risk(chances: np.ndarray, events: np.ndarray) -> float:

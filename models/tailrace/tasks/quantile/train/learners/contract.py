@@ -97,7 +97,7 @@ def constant_module(intercepts: np.ndarray, inputs: int, run: Run) -> nn.Sequent
     return nn.Sequential(layer(np.zeros((inputs, intercepts.size)), intercepts.ravel(), run))
 
 
-def then(
+def then_linear(
     module: nn.Sequential, weight: np.ndarray, bias: np.ndarray | None = None
 ) -> nn.Sequential:
     """`module` and then a linear map, which is merged into its last layer."""
@@ -132,7 +132,7 @@ def mean_and_deviations(outputs: int) -> np.ndarray:
     return np.hstack([mean, *deviations])
 
 
-class Total(nn.Module):
+class LearnerSum(nn.Module):
     """The sum of several learners' outputs. Each addition is part of a matrix product."""
 
     def __init__(self, parts: Sequence[nn.Sequential]) -> None:

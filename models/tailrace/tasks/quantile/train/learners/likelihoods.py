@@ -121,9 +121,8 @@ class StudentLikelihood(NamedTuple):
         (log_scale, shape), step = self.parameters(outputs), 1e-4
         square = (values * np.exp(-log_scale)) ** 2
         by_scale = 1 - (1 + shape) * square / (1 + shape * square)
-        rise = self._losses(log_scale, shape + step, values) - self._losses(
-            log_scale, shape, values
-        )
+        here = self._losses(log_scale, shape, values)
+        rise = self._losses(log_scale, shape + step, values) - here
         by_shape = np.clip(rise / step - by_scale / (1 + self.shape), -_STEEPEST, _STEEPEST)
         curvature = _pair(2 / (1 + 3 * shape), 1.5 / (1 + shape) ** 2, outputs)
         return _pair(by_scale, by_shape, outputs), curvature

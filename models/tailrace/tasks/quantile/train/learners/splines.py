@@ -50,7 +50,7 @@ def fit_lasso(
     basis, fits = _basis(problem.inputs, 0), {}
     choices = _LASSOS if lasso is None else (lasso,)
     for at, choice in enumerate(choices):
-        part = run.part(at / len(choices), (at + 1) / len(choices))
+        part = run.step(at, len(choices))
         fit = _fit(problem, basis, _by_lasso(choice), part)
         outputs = (basis.design @ fit[1:].reshape(len(fit) - 1, -1)).reshape(-1, FOLDS, 2) + fit[0]
         fits[choice] = problem.held_out_loss(outputs), fit

@@ -4,15 +4,15 @@ After Chavez-Demoulin and Davison (2005) and Youngman (2019).
 """
 
 from tailrace.tasks.quantile.options import LinearOptions, QuantileOptions
-from tailrace.tasks.quantile.train.contract import Excesses, Head
+from tailrace.tasks.quantile.train.contract import Excesses, TailHead
 from tailrace.tasks.quantile.train.learners.splines import fit_additive, fit_lasso
 from tailrace.training.run import Run
 
 
-def fit_linear(excesses: Excesses, options: LinearOptions, run: Run) -> Head:
+def fit_linear(excesses: Excesses, options: LinearOptions, run: Run) -> TailHead:
     module, lasso = fit_lasso(excesses.problem, options.lasso, run)
-    return Head([module], settings={"lasso": lasso})
+    return TailHead([module], settings={"lasso": lasso})
 
 
-def fit_gam(excesses: Excesses, options: QuantileOptions, run: Run) -> Head:
-    return Head([fit_additive(excesses.problem, run)])
+def fit_gam(excesses: Excesses, options: QuantileOptions, run: Run) -> TailHead:
+    return TailHead([fit_additive(excesses.problem, run)])

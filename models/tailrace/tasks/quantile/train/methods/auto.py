@@ -4,8 +4,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from tailrace.tasks.quantile.options import METHODS, ForecastOptions, QuantileOptions
-from tailrace.tasks.quantile.train.contract import Excesses, Head
-from tailrace.tasks.quantile.train.learners.contract import FOLDS, held_out, predict, then
+from tailrace.tasks.quantile.train.contract import Excesses, TailHead
+from tailrace.tasks.quantile.train.learners.contract import FOLDS, held_out, predict, then_linear
 from tailrace.tasks.quantile.train.methods import constant
 from tailrace.training.options import candidates
 from tailrace.training.run import Run
@@ -20,11 +20,11 @@ _WORST_LOSS = 1.0
 _LEAST_WEIGHT = 0.08
 
 
-def fit(excesses: Excesses, options: QuantileOptions, run: Run) -> Head:
+def fit(excesses: Excesses, options: QuantileOptions, run: Run) -> TailHead:
     return blend(excesses, fit_candidates(excesses, options, run), run)
 
 
-def fit_candidates(excesses: Excesses, options: QuantileOptions, run: Run) -> dict[str, Head]:
+def fit_candidates(excesses: Excesses, options: QuantileOptions, run: Run) -> dict[str, TailHead]:
     """Each candidate's fit, after the constant GPD that they are compared with."""
     tail = excesses.tail
     jobs = [
@@ -40,22 +40,26 @@ def fit_candidates(excesses: Excesses, options: QuantileOptions, run: Run) -> di
         ]
     heads = {"constant": constant.fit(excesses, options, run)}
     for at, (label, method, given) in enumerate(jobs):
-        part = run.part(at / len(jobs), (at + 1) / len(jobs), f"fitting the tail: {label}")
+        part = run.step(at, len(jobs), f"fitting the tail: {label}")
         head = _CANDIDATES[method](given, method.options(**options.model_dump()), part)
         heads[label] = head if given is excesses else _recentred(head, excesses, run)
     return heads
 
 
-def _recentred(head: Head, excesses: Excesses, run: Run) -> Head:
+def _recentred(head: TailHead, excesses: Excesses, run: Run) -> TailHead:
     (module,), problem = head.modules, excesses.problem
     outputs = predict(module, problem.inputs, run)
     mean = outputs.mean(axis=0)
-    return Head(
-        [then(module, np.eye(2 * FOLDS), (problem.intercepts(outputs - mean) - mean).ravel())]
+    return TailHead(
+        [
+            then_linear(
+                module, np.eye(2 * FOLDS), (problem.intercepts(outputs - mean) - mean).ravel()
+            )
+        ]
     )
 
 
-def blend(excesses: Excesses, heads: dict[str, Head], run: Run) -> Head:
+def blend(excesses: Excesses, heads: dict[str, TailHead], run: Run) -> TailHead:
     problem = excesses.problem
     likelihood, values = problem.likelihood, problem.values
     modules = [module for head in heads.values() for module in head.modules]
@@ -71,10 +75,8 @@ def blend(excesses: Excesses, heads: dict[str, Head], run: Run) -> Head:
             credit = np.minimum(credits[among], 0)
             return loss - credit @ weights, slope + 2 * _CONCENTRATION * weights - credit
 
-        start, whole = (
-            np.full(len(among), 1 / len(among)),
-            {"type": "eq", "fun": lambda w: w.sum() - 1},
-        )
+        start = np.full(len(among), 1 / len(among))
+        whole = {"type": "eq", "fun": lambda w: w.sum() - 1}
         settings = {"jac": True, "bounds": [(0, 1)] * len(among), "constraints": whole, "tol": 1e-3}
         found = minimize(objective, start, method="SLSQP", **settings).x
         best = min([found, *np.eye(len(among))], key=lambda weights: objective(weights)[0])
@@ -89,8 +91,8 @@ def blend(excesses: Excesses, heads: dict[str, Head], run: Run) -> Head:
         # Each member costs time in every answer, so the slight ones go.
         weights = weigh(np.flatnonzero(weights >= min(_LEAST_WEIGHT, weights.max())))
     weights = np.where(weights > 0.01, weights, 0) / weights[weights > 0.01].sum()
-    return Head(
-        [then(m, w * np.eye(2 * FOLDS)) for m, w in zip(modules, weights, strict=True) if w],
+    return TailHead(
+        [then_linear(m, w * np.eye(2 * FOLDS)) for m, w in zip(modules, weights, strict=True) if w],
         tables={
             "candidates": {"method": list(heads), "gain": losses[0] - losses, "weight": weights}
         },

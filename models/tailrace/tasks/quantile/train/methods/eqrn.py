@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from tailrace.tasks.quantile.options import QuantileOptions
-from tailrace.tasks.quantile.train.contract import Excesses, Head
-from tailrace.tasks.quantile.train.learners.contract import FOLDS, LearnerProblem, then
+from tailrace.tasks.quantile.train.contract import Excesses, TailHead
+from tailrace.tasks.quantile.train.learners.contract import FOLDS, LearnerProblem, then_linear
 from tailrace.tasks.quantile.train.learners.recurrent import FoldRecurrent
 from tailrace.training.layers.networks import FoldNetworks, optimise
 from tailrace.training.run import Run
@@ -21,14 +21,14 @@ _PENALTY = 0.5
 _OUTPUT_UNITS = np.array([1, 0.3])
 
 
-def fit(excesses: Excesses, options: QuantileOptions, run: Run) -> Head:
+def fit(excesses: Excesses, options: QuantileOptions, run: Run) -> TailHead:
     problem, width = excesses.problem, max(2, options.width // 2)
     return _train(
         FoldNetworks(FOLDS, problem.inputs.shape[1], width, 2, run), problem, options, run
     )
 
 
-def fit_recurrent(excesses: Excesses, options: QuantileOptions, run: Run) -> Head:
+def fit_recurrent(excesses: Excesses, options: QuantileOptions, run: Run) -> TailHead:
     problem, width, steps = excesses.problem, max(2, options.width // 2), excesses.tail.steps
     assert steps is not None
     networks = FoldRecurrent(FOLDS, problem.inputs.shape[1], width, 2, steps, run)
@@ -37,12 +37,10 @@ def fit_recurrent(excesses: Excesses, options: QuantileOptions, run: Run) -> Hea
 
 def _train(
     networks: FoldNetworks, problem: LearnerProblem, options: QuantileOptions, run: Run
-) -> Head:
-    inputs, folds, start = (
-        run.tensor(problem.inputs),
-        run.tensor(problem.folds),
-        problem.intercepts(),
-    )
+) -> TailHead:
+    inputs = run.tensor(problem.inputs)
+    folds = run.tensor(problem.folds)
+    start = problem.intercepts()
     penalty, likelihood = _PENALTY / math.sqrt(len(inputs)), problem.likelihood
 
     def loss(networks: FoldNetworks, batch: Tensor) -> Tensor:
@@ -60,4 +58,6 @@ def _train(
 
     every = np.arange(len(inputs))
     best = optimise(networks, loss, held_out_loss, (every, every), options.most_steps, run, 5e-3)
-    return Head([then(best.side_by_side(), np.diag(np.tile(_OUTPUT_UNITS, FOLDS)), start.ravel())])
+    return TailHead(
+        [then_linear(best.side_by_side(), np.diag(np.tile(_OUTPUT_UNITS, FOLDS)), start.ravel())]
+    )

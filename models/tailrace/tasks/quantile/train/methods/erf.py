@@ -13,7 +13,7 @@ from scipy.special import softmax
 from sklearn.tree import DecisionTreeRegressor
 
 from tailrace.tasks.quantile.options import ErfOptions
-from tailrace.tasks.quantile.train.contract import Excesses, Head
+from tailrace.tasks.quantile.train.contract import Excesses, TailHead
 from tailrace.tasks.quantile.train.learners.contract import FOLDS, LearnerProblem, held_out
 from tailrace.tasks.quantile.train.learners.rules import (
     MOST_RULES,
@@ -34,25 +34,23 @@ _MOST_ROWS = 8000
 _RULE_DEPTH = 3
 
 
-def fit(excesses: Excesses, options: ErfOptions, run: Run) -> Head:
+def fit(excesses: Excesses, options: ErfOptions, run: Run) -> TailHead:
     problem = excesses.problem.at_most(round(_MOST_ROWS * options.effort), run)
     table = problem.likelihood.losses(_GRID, problem.values[:, None]).astype(np.float32)
     table = np.minimum(table - table.min(axis=1, keepdims=True), 30)
     rows = len(problem.values)
     leaves = sorted({max(10, rows // 8), max(10, rows // 40)})
     forests = [
-        _forests(problem, table, leaf, options, run.part(at / len(leaves), (at + 1) / len(leaves)))
+        _forests(problem, table, leaf, options, run.step(at, len(leaves)))
         for at, leaf in enumerate(leaves)
     ]
     outputs, rules = min(forests, key=lambda forest: problem.held_out_loss(forest[0]))
-    sample, most = (
-        run.random.permutation(rows)[:ROWS_DISTILLED],
-        math.ceil(MOST_RULES * options.effort),
-    )
+    sample = run.random.permutation(rows)[:ROWS_DISTILLED]
+    most = math.ceil(MOST_RULES * options.effort)
     module, lost = distil(rules, problem.inputs[sample], outputs[sample], most, run)
     served = held_out(module, problem.inputs, problem.folds, run)
     cost = problem.likelihood.losses(served, problem.values).sum() - problem.held_out_loss(outputs)
-    return Head([module], figures={"distillation_loss": lost, "distillation_nats": cost / rows})
+    return TailHead([module], figures={"distillation_loss": lost, "distillation_nats": cost / rows})
 
 
 def _forests(

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.tree import DecisionTreeRegressor
 
 from tailrace.tasks.quantile.options import GbexOptions
-from tailrace.tasks.quantile.train.contract import Excesses, Head
+from tailrace.tasks.quantile.train.contract import Excesses, TailHead
 from tailrace.tasks.quantile.train.learners.boosting import fit_boosted
 from tailrace.tasks.quantile.train.learners.contract import FOLDS, LearnerProblem
 from tailrace.tasks.quantile.train.learners.rules import MOST_RULES, rule_module, tree_rules
@@ -20,26 +20,23 @@ _RATES = (0.1, 0.04)
 _FEWEST_IN_LEAF = 30
 
 
-def fit(excesses: Excesses, options: GbexOptions, run: Run) -> Head:
+def fit(excesses: Excesses, options: GbexOptions, run: Run) -> TailHead:
     if options.trees == 1:
         return _fit_tree(excesses, options, run)
-    rounds, rules = (
-        math.ceil(options.trees * options.effort),
-        math.ceil(MOST_RULES * options.effort),
-    )
+    rounds = math.ceil(options.trees * options.effort)
+    rules = math.ceil(MOST_RULES * options.effort)
     module, lost = fit_boosted(excesses.problem, rounds, options.depth, _RATES, rules, run)
-    return Head([module], figures={"distillation_loss": lost})
+    return TailHead([module], figures={"distillation_loss": lost})
 
 
 def scores(problem: LearnerProblem) -> np.ndarray:
     """The standardised likelihood scores at the constant fit, which the trees split on."""
-    gradient, curvature = problem.likelihood.slopes(
-        np.zeros((len(problem.values), 2)), problem.values
-    )
+    start = np.zeros((len(problem.values), 2))
+    gradient, curvature = problem.likelihood.slopes(start, problem.values)
     return np.clip(gradient / np.sqrt(curvature), -4, 4)
 
 
-def _fit_tree(excesses: Excesses, options: GbexOptions, run: Run) -> Head:
+def _fit_tree(excesses: Excesses, options: GbexOptions, run: Run) -> TailHead:
     problem, wordings = excesses.problem, excesses.tail.wordings
     rows, own = len(problem.values), problem.inputs[:, : len(wordings)]
     grower = DecisionTreeRegressor(
@@ -63,7 +60,7 @@ def _fit_tree(excesses: Excesses, options: GbexOptions, run: Run) -> Head:
         "shape": shape,
     }
     if len(leaves) == 1:
-        return Head(constant.fit(excesses, options, run).modules, tables={"tree": table})
+        return TailHead(constant.fit(excesses, options, run).modules, tables={"tree": table})
     flat = np.vstack([values.reshape(len(leaves), -1), np.zeros(2 * FOLDS)])
     module = rule_module([rule for rule, _ in leaves], flat, problem.inputs.shape[1], run)
-    return Head([module], tables={"tree": table})
+    return TailHead([module], tables={"tree": table})

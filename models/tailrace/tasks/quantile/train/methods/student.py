@@ -9,14 +9,14 @@ from scipy.special import chdtri, stdtr, stdtrit
 from torch import nn
 
 from tailrace.tasks.quantile.options import QuantileOptions
-from tailrace.tasks.quantile.train.contract import Excesses, Head
+from tailrace.tasks.quantile.train.contract import Excesses, TailHead
 from tailrace.tasks.quantile.train.learners.contract import (
     FOLDS,
     LearnerProblem,
     best_intercept,
     held_out,
     predict,
-    then,
+    then_linear,
 )
 from tailrace.tasks.quantile.train.learners.likelihoods import StudentLikelihood
 from tailrace.tasks.quantile.train.learners.splines import fit_additive
@@ -31,7 +31,7 @@ _EDGES = np.array([0, 0.01, 0.03, 0.08, 0.2, 0.35, 0.5, 0.65, 0.8, 0.92, 0.97, 0
 _DEPTH = 3.0
 
 
-def fit(excesses: Excesses, options: QuantileOptions, run: Run) -> Head:
+def fit(excesses: Excesses, options: QuantileOptions, run: Run) -> TailHead:
     tail, gpd = excesses.tail, excesses.gpd
     residuals = (tail.values - tail.knots[:, tail.middle]) / tail.spread()
     problem = LearnerProblem(tail.inputs, residuals, tail.folds, StudentLikelihood(0, 0))
@@ -53,8 +53,8 @@ def fit(excesses: Excesses, options: QuantileOptions, run: Run) -> Head:
     index = np.log(far / near) / _DEPTH + 1e-12
     goal = gpd.outputs_for(log_scale + np.log(near * index / np.expm1(index * _DEPTH)), index)
     mapping = np.linalg.lstsq(np.column_stack([outputs, np.ones(len(outputs))]), goal)[0]
-    module = then(module, np.kron(np.eye(FOLDS), mapping[:2]), np.tile(mapping[2], FOLDS))
-    return Head([module], credit, settings={"symmetric": bool(symmetric)})
+    module = then_linear(module, np.kron(np.eye(FOLDS), mapping[:2]), np.tile(mapping[2], FOLDS))
+    return TailHead([module], credit, settings={"symmetric": bool(symmetric)})
 
 
 def _fits(law: StudentLikelihood, module: nn.Module, problem: LearnerProblem, run: Run) -> bool:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from tailrace.tasks.quantile.options import QuantileOptions
-from tailrace.tasks.quantile.train.contract import Excesses, Head
+from tailrace.tasks.quantile.train.contract import Excesses, TailHead
 from tailrace.tasks.quantile.train.learners.contract import FOLDS, layer, predict
 from tailrace.training.run import Run
 
@@ -38,7 +38,7 @@ class LocalHill(nn.Module):
         return torch.cat([shape, shape.log(), height.clamp(min=self.least).log() - log_spread], 1)
 
 
-def fit(excesses: Excesses, options: QuantileOptions, run: Run) -> Head:
+def fit(excesses: Excesses, options: QuantileOptions, run: Run) -> TailHead:
     problem, tail = excesses.problem, excesses.tail
     heights = tail.knots[:, tail.last] - tail.zero
     origins = ["median", "zero"] if heights.min() > 0 else ["median"]
@@ -47,7 +47,7 @@ def fit(excesses: Excesses, options: QuantileOptions, run: Run) -> Head:
     return heads[int(np.argmin([*map(problem.held_out_loss, outputs)]))]
 
 
-def _fit(excesses: Excesses, origin: str, bandwidth: float, run: Run) -> Head:
+def _fit(excesses: Excesses, origin: str, bandwidth: float, run: Run) -> TailHead:
     problem, gpd, tail = excesses
     inputs, width = problem.inputs.astype(np.float64), problem.inputs.shape[1]
     frame, least = np.zeros((width + 1, 2)), 1.0
@@ -80,4 +80,6 @@ def _fit(excesses: Excesses, origin: str, bandwidth: float, run: Run) -> Head:
     offset = np.tile(gpd.outputs_for(np.array(0.0), np.array(0.0)), FOLDS)
     hill = LocalHill(kernel, layer(sums, prior, run), layer(frame[:-1], frame[-1], run), least)
     module = nn.Sequential(hill, layer(to_outputs, offset, run))
-    return Head([module], 0.0 if gpd.shape > _HEAVY else _DISCREDIT, settings={"origin": origin})
+    return TailHead(
+        [module], 0.0 if gpd.shape > _HEAVY else _DISCREDIT, settings={"origin": origin}
+    )

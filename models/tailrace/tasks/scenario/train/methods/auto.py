@@ -65,7 +65,7 @@ def fit(copula: Copula, options: AutoScenarioOptions, run: Run) -> CopulaGenerat
 
     def assemble(copula: Copula, run: Run) -> CopulaGenerator:
         parts = [
-            fits[name](copula.of_columns(group), run.part(at / len(chosen), (at + 1) / len(chosen)))
+            fits[name](copula.of_columns(group), run.step(at, len(chosen)))
             for at, (name, group) in enumerate(chosen)
         ]
         if len(parts) == 1:
@@ -116,13 +116,11 @@ def _cross_validate(
         stopping = folds[trial.fitted] == (fold + 1) % FOLDS
         nested = trial._replace(fitted=trial.fitted[~stopping], held_out=trial.fitted[stopping])
         for at, (name, fit) in enumerate(fits.items()):
-            done = (fold * len(fits) + at) / (FOLDS * len(fits))
-            part = run.part(done, done + 1 / (FOLDS * len(fits)))
+            part = run.step(fold * len(fits) + at, FOLDS * len(fits))
             generator = fit(nested if name in _NETWORKS else trial, part)
             drawn = draw(generator, round(_DRAWS * min(effort, 2)), run)
-            scores[name][fold] = (
-                weights * _tail_scores(seen, len(trial.held_out), drawn, chances)
-            ).sum()
+            by_pair = _tail_scores(seen, len(trial.held_out), drawn, chances)
+            scores[name][fold] = (weights * by_pair).sum()
     return scores
 
 

@@ -33,7 +33,7 @@ class Autoencoder(nn.Module):
         self.decoder_spread = relu_network(self.latents, width, columns, run)
         self.encoder_spread = relu_network(columns, width, self.latents, run)
         self.log_noise = nn.Parameter(run.tensor(np.full(columns, np.log(left) / 2)))
-        self.log_doubt = nn.Parameter(run.tensor(np.log(left / kept) / 2))
+        self.log_latent_spread = nn.Parameter(run.tensor(np.log(left / kept) / 2))
 
     def decode(self, latent: Tensor) -> tuple[Tensor, Tensor]:
         return self.decoder(latent), self.log_noise + 2 * self.decoder_spread(latent).tanh()
@@ -44,10 +44,13 @@ class Autoencoder(nn.Module):
 
     def negative_elbo(self, rows: Tensor, noise: Tensor) -> Tensor:
         """Averaged over columns, so that `tail_weight` means the same for any table."""
-        centre, log_doubt = self.encoder(rows), self.log_doubt + self.encoder_spread(rows).tanh()
-        mean, log_spread = self.decode(centre + log_doubt.exp() * noise[:, : self.latents])
+        centre, log_latent_spread = (
+            self.encoder(rows),
+            self.log_latent_spread + self.encoder_spread(rows).tanh(),
+        )
+        mean, log_spread = self.decode(centre + log_latent_spread.exp() * noise[:, : self.latents])
         misfit = ((rows - mean) * (-log_spread).exp()).square() / 2 + log_spread
-        divergence = (centre.square() + (2 * log_doubt).exp() - 1) / 2 - log_doubt
+        divergence = (centre.square() + (2 * log_latent_spread).exp() - 1) / 2 - log_latent_spread
         return (misfit.sum() + divergence.sum()) / rows.numel()
 
 

@@ -28,10 +28,8 @@ class HuslerReissTail(nn.Module):
     def __init__(self, variogram: np.ndarray, logits: np.ndarray, edge: float, run: Run) -> None:
         super().__init__()
         width, self.edge = len(variogram), edge
-        root, sites = (
-            square_root(covariance_of(variogram)),
-            np.arange(_PROPOSED) * width // _PROPOSED,
-        )
+        root = square_root(covariance_of(variogram))
+        sites = np.arange(_PROPOSED) * width // _PROPOSED
         normal = run.random.standard_normal((_PROPOSED, width), dtype=np.float32)
         logs = normal @ root.astype(np.float32) - variogram.astype(np.float32)[sites] / 2
         shares = softmax(logs, axis=1).max(axis=1).astype(np.float64)

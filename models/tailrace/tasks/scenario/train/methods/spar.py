@@ -30,7 +30,7 @@ _FARTHEST_EXCESS = 15.0
 _DEEPEST = 200.0
 
 
-class OfAngle(nn.Module):
+class AngleFunction(nn.Module):
     """Positive functions of the angle, which start as constants."""
 
     def __init__(self, columns: int, start: list[float], width: int, run: Run) -> None:
@@ -46,7 +46,7 @@ class OfAngle(nn.Module):
 class GpdRadius(nn.Module):
     def __init__(self, columns: int, excess: float, width: int, run: Run) -> None:
         super().__init__()
-        self.law = OfAngle(columns, [excess, 1.0], width, run)
+        self.law = AngleFunction(columns, [excess, 1.0], width, run)
 
     def parameters_at(self, angle: Tensor) -> tuple[Tensor, Tensor]:
         law = self.law(angle)
@@ -68,7 +68,7 @@ class GammaRadius(nn.Module):
     def __init__(self, columns: int, beyond: float, width: int, run: Run) -> None:
         super().__init__()
         self.columns = columns
-        self.scaled_gauge = OfAngle(columns, [gammainccinv(columns, beyond)], width, run)
+        self.scaled_gauge = AngleFunction(columns, [gammainccinv(columns, beyond)], width, run)
         self.farthest = float(gammainccinv(columns, math.exp(-_DEEPEST)))
         self.depth = Interpolator(
             lambda t: -np.log(gammaincc(columns, t)), 0.0, self.farthest, 4096
@@ -93,7 +93,7 @@ class Spar(nn.Module):
     def __init__(
         self,
         body: MixtureBody,
-        threshold: OfAngle,
+        threshold: AngleFunction,
         radius: nn.Module,
         mixing: Tensor,
         beyond: float,
@@ -138,14 +138,14 @@ def fit(copula: Copula, options: SparOptions, run: Run) -> CopulaGenerator:
             return network.requires_grad_(False)
         return optimise(network, loss, loss, (fitted, held_out), options.steps, part, 3e-3)
 
-    def pinball(network: OfAngle, batch: Tensor) -> Tensor:
+    def pinball(network: AngleFunction, batch: Tensor) -> Tensor:
         errors = (radii[batch] / network(angles[batch])).log()
         return errors * (1 - beyond - (errors < 0).float())
 
     own = run.tensor(copula.fitted)
-    start = OfAngle(columns, [float(radii[own].quantile(1 - beyond))], options.width, run)
+    start = AngleFunction(columns, [float(radii[own].quantile(1 - beyond))], options.width, run)
     threshold = trained(start, pinball, np.ones(len(radii), dtype=bool), run.part(0, 0.5))
-    assert isinstance(threshold, OfAngle)
+    assert isinstance(threshold, AngleFunction)
     # Early stopping leaves the threshold exceeded a little too often or too seldom.
     threshold.log_start.add_((radii / threshold(angles))[own].log().quantile(1 - beyond))
     levels = threshold(angles)

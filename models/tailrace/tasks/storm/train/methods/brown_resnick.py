@@ -17,8 +17,8 @@ from tailrace.tails.formulas import gev_log_rate
 from tailrace.tasks.storm.block_maxima import simulate_maxima
 from tailrace.tasks.storm.options import BrownResnickOptions
 from tailrace.tasks.storm.schema import Variogram
+from tailrace.tasks.storm.train.inputs import StormData
 from tailrace.tasks.storm.train.margins import GevMargins
-from tailrace.tasks.storm.train.record import FieldRecord
 from tailrace.tasks.storm.train.skeleton import FieldGenerator, periods_of
 from tailrace.tasks.storm.validation import SIMULATIONS_CHECKED
 from tailrace.training.layers.curve import Interpolator, look_up, normal_depth
@@ -64,9 +64,9 @@ def _storms_needed(profiles: np.ndarray) -> float:
     return float(next(r for r in rates if np.maximum(profiles - 2 * r, 0).mean() <= _SHARE_LOST))
 
 
-def fit(record: FieldRecord, options: BrownResnickOptions, run: Run) -> FieldGenerator:
-    encoder, turned = record.fields.encoder, record.sign * record.rows
-    places, margins = positions(encoder.grid), GevMargins(record, run)
+def fit(data: StormData, options: BrownResnickOptions, run: Run) -> FieldGenerator:
+    encoder, turned = data.fields.encoder, data.sign * data.rows
+    places, margins = positions(encoder.grid), GevMargins(data, run)
 
     def process_of(rows: np.ndarray, part: Run) -> BrownResnick:
         return fit_brown_resnick(
@@ -74,16 +74,15 @@ def fit(record: FieldRecord, options: BrownResnickOptions, run: Run) -> FieldGen
         )
 
     # Validate a fit without the held-out rows. With four parameters, refitting on all is safe.
-    trial = Variogram(
-        **process_of(turned[~record.held], run.part(0, 0.3, "fitting the process"))._asdict()
-    )
+    first = process_of(turned[~data.held], run.part(0, 0.3, "fitting the process"))
+    trial = Variogram(**first._asdict())
     run.part(0.3, 0.6, "simulating")
     checked = simulate_maxima(
-        encoder, trial, margins.in_units(), record.sign, SIMULATIONS_CHECKED, run.random
+        encoder, trial, margins.in_units(), data.sign, SIMULATIONS_CHECKED, run.random
     )
     process = process_of(turned, run.part(0.6, 1, "fitting the process"))
     module = ParetoProcess(process.variogram(places[:, None] - places), margins, run).to(run.device)
-    blocks = periods_of(record.fields, encoder.filled(record.fields.values), options, run)
+    blocks = periods_of(data.fields, encoder.filled(data.fields.values), options, run)
     storms_per_year = module.storms_per_block * (blocks["observations_per_year"] or 1)
     return FieldGenerator(
         module,

@@ -17,7 +17,7 @@ from tailrace.tasks.eta.train.reference_law import RAREST, ReferenceLaw
 from tailrace.tasks.eta.train.references import read_law
 from tailrace.tasks.storm.options import EtaFlowOptions
 from tailrace.tasks.storm.train.flow import CoarseFlow, SizeGrowth
-from tailrace.tasks.storm.train.record import FieldRecord
+from tailrace.tasks.storm.train.inputs import StormData
 from tailrace.tasks.storm.train.skeleton import FieldGenerator, periods_of
 from tailrace.training.dataset import folds
 from tailrace.training.fields import common_places, paired
@@ -67,9 +67,9 @@ class StormGenerator(nn.Module):
         noise[:, 0] = run.tensor(scores)
         found = in_chunks(lambda part: self._mapped(part)[1], noise, 512).cpu().numpy()
         order, weights = np.argsort(-found, kind="stable"), np.exp(-(scores**2) / 2)
-        passed = np.cumsum(weights[order]) / weights.sum()
+        survival = np.cumsum(weights[order]) / weights.sum()
         rates = np.geomspace(law.commonest, RAREST, 48)
-        own = np.interp(np.log(rates), np.log(passed), found[order])
+        own = np.interp(np.log(rates), np.log(survival), found[order])
         wanted = self.observable.standard(law.levels(rates)) - self._zero
         if (usable := (own > np.log(2 * _LEAST_HEIGHT)) & (wanted > 0)).any():
             own, wanted = own[usable], np.log(wanted[usable])
@@ -85,39 +85,37 @@ class StormGenerator(nn.Module):
         return fields, (self.observable(fields) - self._zero).clamp(min=_LEAST_HEIGHT).log()
 
 
-def fit(record: FieldRecord, options: EtaFlowOptions, run: Run) -> FieldGenerator:
-    fields, encoder = record.fields, record.fields.encoder
+def fit(data: StormData, options: EtaFlowOptions, run: Run) -> FieldGenerator:
+    fields, encoder = data.fields, data.fields.encoder
     severity: Any = Severity.of(options.severity, encoder.names, encoder.grid)
     whole = encoder.filled(fields.values)
     coarse = (
-        _averaged(record, options.coarse_cells, run)
-        if record.coarse is None
-        else _given(record, run)
+        _averaged(data, options.coarse_cells, run) if data.coarse is None else _given(data, run)
     )
 
-    held = record.held[coarse.pairs[1]]
+    held = data.held[coarse.pairs[1]]
     if held.all() or not held.any():
-        held = folds(len(held), 5, record.timed, run.random) == 0
+        held = folds(len(held), 5, data.timed, run.random) == 0
     rows = np.flatnonzero(~held), np.flatnonzero(held)
     inputs = run.tensor(coarse.fields[coarse.pairs[0]])
-    targets = run.tensor(record.rows[coarse.pairs[1]])
+    targets = run.tensor(data.rows[coarse.pairs[1]])
     frame = Downscaling(*coarse.places, run)
     frame.regress(inputs, targets, rows, run)
-    observable = Observable(severity, encoder.columns, record.sign, False, run)
+    observable = Observable(severity, encoder.columns, data.sign, False, run)
     problem = EtaProblem(frame, inputs, targets, rows, observable)
     start = frame.network(width := options.width or WIDTH, run)
     plain = fit_plain(
         problem, start, options.steps, run.part(0, 0.2, "fitting the labelled fields")
     )
 
-    periods = _periods(record, whole, problem, plain, coarse, options, run)
-    clustering = periods["extremal_indices"].get("trained", (1.0, 1.0))[record.sign > 0]
+    periods = _periods(data, whole, problem, plain, coarse, options, run)
+    clustering = periods["extremal_indices"].get("trained", (1.0, 1.0))[data.sign > 0]
     own, per_year = Series(severity(whole), fields.times), periods["observations_per_year"]
     law, from_rate = read_law(options, own, encoder, severity, per_year, run, clustering)
     learning = run.part(0.2, 0.45, "learning the coarse fields")
-    origin = record.sign * float(np.nanmin(record.sign * record.rows))
+    origin = data.sign * float(np.nanmin(data.sign * data.rows))
     growth = _growth(law, observable, origin, len(coarse.fields))
-    flow = CoarseFlow(coarse.fields, coarse.held, record.sign, growth, 2 * options.steps, learning)
+    flow = CoarseFlow(coarse.fields, coarse.held, data.sign, growth, 2 * options.steps, learning)
     noise_size = coarse.fields.shape[1] + 1
     network = fit_tail_law(
         problem,
@@ -127,13 +125,13 @@ def fit(record: FieldRecord, options: EtaFlowOptions, run: Run) -> FieldGenerato
         from_rate=from_rate,
         weight=options.weight,
         steps=options.steps,
-        run=run.part(0.45, 0.95, "fitting the reference law"),
+        run=run.part(0.45, 0.95, "matching the reference"),
     )
     generator = StormGenerator(flow, problem, network, origin)
     generator.calibrate(law, run)
     eta = EtaDetails(
-        reference=law.record(record.sign, options.reference_name),
-        farthest_labelled=record.sign * np.max(record.sign * own.values),
+        reference=law.stored(data.sign, options.reference_name),
+        farthest_labelled=data.sign * np.max(data.sign * own.values),
     )
     settings = {"tail_fraction": from_rate, "width": width}
     return FieldGenerator(generator, noise_size, periods, {}, {"eta": eta}, settings=settings)
@@ -151,19 +149,19 @@ def _growth(law: ReferenceLaw, observable: Observable, origin: float, count: int
     return SizeGrowth(from_rate, factors)
 
 
-def _averaged(record: FieldRecord, cells: int, run: Run) -> Coarse:
+def _averaged(data: StormData, cells: int, run: Run) -> Coarse:
     """The data's own fields, averaged over compact groups of cells."""
-    places, groups = positions(record.fields.encoder.grid), np.arange(len(record.columns))
+    places, groups = positions(data.fields.encoder.grid), np.arange(len(data.columns))
     if cells < len(np.unique(places, axis=0)):
         groups = kmeans2(places, cells, minit="++", rng=run.random)[1]
     members = groups[:, None] == np.unique(groups)
-    means, every = members / members.sum(axis=0), np.arange(len(record.rows))
-    fields = record.fields.standard(filled=True) @ means
-    return Coarse(fields, (means.T @ places, places), (every, every), record.held)
+    means, every = members / members.sum(axis=0), np.arange(len(data.rows))
+    fields = data.fields.standard(filled=True) @ means
+    return Coarse(fields, (means.T @ places, places), (every, every), data.held)
 
 
-def _given(record: FieldRecord, run: Run) -> Coarse:
-    coarse, fine = record.coarse, record.fields
+def _given(data: StormData, run: Run) -> Coarse:
+    coarse, fine = data.coarse, data.fields
     assert coarse is not None
     return Coarse(
         coarse.standard(filled=True),
@@ -174,7 +172,7 @@ def _given(record: FieldRecord, run: Run) -> Coarse:
 
 
 def _periods(
-    record: FieldRecord,
+    data: StormData,
     whole: np.ndarray,
     problem: EtaProblem,
     plain: nn.Module,
@@ -183,8 +181,8 @@ def _periods(
     run: Run,
 ) -> dict[str, Any]:
     """From the longer record: a few months do not show the season, nor how storms cluster."""
-    if record.coarse is None:
-        return periods_of(record.fields, whole, options, run)
+    if data.coarse is None:
+        return periods_of(data.fields, whole, options, run)
     mapped = in_chunks(lambda part: problem.predict(plain, part), run.tensor(coarse.fields), 1024)
-    rows = record.fields.encoder.restore(mapped.cpu().numpy())
-    return periods_of(record.fields._replace(times=record.coarse.times), rows, options, run)
+    rows = data.fields.encoder.restore(mapped.cpu().numpy())
+    return periods_of(data.fields._replace(times=data.coarse.times), rows, options, run)

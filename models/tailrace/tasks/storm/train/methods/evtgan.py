@@ -19,8 +19,8 @@ from tailrace.bundle.fields.grid import fill_gaps, positions
 from tailrace.dependence.max_stable import rank_shares
 from tailrace.tasks.eta.train.downscaler import stencil_of
 from tailrace.tasks.storm.options import EvtganOptions
+from tailrace.tasks.storm.train.inputs import StormData
 from tailrace.tasks.storm.train.margins import GevMargins
-from tailrace.tasks.storm.train.record import FieldRecord
 from tailrace.tasks.storm.train.skeleton import FieldGenerator, periods_of
 from tailrace.training.layers.curve import FARTHEST_NOISE, Interpolator
 from tailrace.training.layers.networks import in_chunks, random_layer
@@ -80,14 +80,16 @@ class LogRates(nn.Module):
         return self.curve((generated - self.shift) * self.stretch)
 
 
-def fit(record: FieldRecord, options: EvtganOptions, run: Run) -> FieldGenerator:
-    encoder = record.fields.encoder
-    places, margins = positions(encoder.grid), GevMargins(record, run)
-    scores = ndtri(rank_shares(record.sign * record.rows[~record.held]))
+def fit(data: StormData, options: EvtganOptions, run: Run) -> FieldGenerator:
+    encoder = data.fields.encoder
+    places, margins = positions(encoder.grid), GevMargins(data, run)
+    scores = ndtri(rank_shares(data.sign * data.rows[~data.held]))
     root = _root(_shrunk_correlation(scores, places))
     generator = Convolution(root, stencil_of(places, _KERNEL)[0], options.width, run)
     real = run.tensor(fill_gaps(scores, places, np.zeros(len(places))))
-    generator = _play(generator, real, options.steps, run.part(0, 0.9, "learning the dependence"))
+    generator = _train_gan(
+        generator, real, options.steps, run.part(0, 0.9, "learning the dependence")
+    )
 
     run.part(0.9, 1, "fitting the margins")
     noise = run.noise(min(40_000, max(10_000, _CALIBRATING_VALUES // len(places))), len(places))
@@ -95,7 +97,7 @@ def fit(record: FieldRecord, options: EvtganOptions, run: Run) -> FieldGenerator
     return FieldGenerator(
         nn.Sequential(generator, log_rates, margins).to(run.device),
         noise_size=len(places),
-        periods=periods_of(record.fields, encoder.filled(record.fields.values), options, run),
+        periods=periods_of(data.fields, encoder.filled(data.fields.values), options, run),
         storms={"margins": margins.in_units()},
         details={},
     )
@@ -111,7 +113,7 @@ def _layers(width: int, last_size: float, run: Run) -> nn.Sequential:
     )
 
 
-def _play(generator: Convolution, real: Tensor, steps: int, run: Run) -> Convolution:
+def _train_gan(generator: Convolution, real: Tensor, steps: int, run: Run) -> Convolution:
     """Train with the non-saturating GAN loss. The result is a moving average of the weights."""
     critic, average = _layers(_CRITIC_WIDTH, 1.0, run), copy.deepcopy(generator)
     players = [

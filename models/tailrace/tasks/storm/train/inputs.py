@@ -16,7 +16,7 @@ from tailrace.tasks.storm.options import EtaFlowOptions, FieldOptions
 from tailrace.tasks.storm.validation import STORM_COLUMNS
 from tailrace.training.dataset import TrainingTable, folds
 from tailrace.training.fields import Gridded, check_count, gridded
-from tailrace.training.naming import about
+from tailrace.training.naming import errors_about
 from tailrace.training.run import Run
 
 _MOST_CELLS = 8192
@@ -26,7 +26,7 @@ _MOST_COARSE_CELLS = 512
 
 
 @dataclass(frozen=True, kw_only=True)
-class FieldRecord(TrainingTable):
+class StormData(TrainingTable):
     """`rows` are the fields, standardised, with NaN for gaps."""
 
     fields: Gridded
@@ -37,7 +37,7 @@ class FieldRecord(TrainingTable):
     """The unlabelled coarse fields, if the user gave any."""
 
 
-def prepare(data: Any, options: FieldOptions, run: Run) -> FieldRecord:
+def prepare(data: Any, options: FieldOptions, run: Run) -> StormData:
     found, sign = variables(data, options.coordinates), sign_of(options.tail)
     name = options.columns[0] if options.columns else None
     if len(options.columns or ()) > 1:
@@ -47,7 +47,7 @@ def prepare(data: Any, options: FieldOptions, run: Run) -> FieldRecord:
     if isinstance(options, EtaFlowOptions):
         fields = gridded(given, _MOST_CELLS, run)
         if options.unlabelled is not None:
-            with about("unlabelled"):
+            with errors_about("unlabelled"):
                 found = variables(options.unlabelled)
                 given = as_fields(found[pick_field(found, None, "a Dataset of one variable")])
                 coarse = gridded(given, _MOST_COARSE_CELLS, run).without_empty_rows(run)
@@ -60,7 +60,7 @@ def prepare(data: Any, options: FieldOptions, run: Run) -> FieldRecord:
     # Counts and depths in whole units are still smooth fields.
     columns = [column.model_copy(update={"integer": False}) for column in fields.encoder.columns]
     timed = fields.times is not None
-    return FieldRecord(
+    return StormData(
         columns=columns,
         rows=fields.standard(filled=False),
         target=None,
