@@ -61,3 +61,15 @@ def test_codes_that_cannot_be_measurements_are_still_dropped(codes):
     series = as_series(np.append(MAXIMA, codes))
     assert np.isnan(series.values).sum() == len(codes)
     assert [notice.code for notice in series.notices] == ["missing_code"]
+
+
+@pytest.mark.parametrize("measured", [["pm"], ["pm", "air_quality", "roadside NO"]])
+def test_a_fit_names_every_numeric_column_that_it_leaves_out(measured):
+    frame = pd.DataFrame(dict.fromkeys(measured, VALUES)).assign(
+        index=range(60), depth=2.0, who="x"
+    )
+    found = tailrace.fit_gev(frame)
+    fits = [found] if len(measured) == 1 else [found[name] for name in measured]
+    for fit in fits:
+        assert ": 'index', 'depth'. " in dict(fit.warnings)["unused_column"]
+    assert "unused_column" not in dict(tailrace.fit_gev(frame, column="pm").warnings)

@@ -57,8 +57,7 @@ def with_times(data: Any) -> pd.DataFrame:
 
 def measurements(frame: pd.DataFrame) -> list[Any]:
     """The columns that a fit may choose: numeric, and no identifier, flag or empty column."""
-    problems = notes_of(frame).problems
-    numeric = [name for name, column in frame.items() if name in problems or _has_a_number(column)]
+    problems, numeric = notes_of(frame).problems, _numeric_names(frame)
     plain = [name for name in numeric if not is_label(frame[name])]
     varying = [name for name in plain if name in problems or _varies(frame[name])]
     return varying or plain or numeric
@@ -87,8 +86,8 @@ def is_label(column: pd.Series) -> bool:
 
 def note_unused(frame: pd.DataFrame, used: Iterable[Any]) -> tuple[Notice, ...]:
     """A warning that names the numeric columns which an automatic choice of `used` left out."""
-    damaged, rest = notes_of(frame).problems, frame.drop(columns=list(used), errors="ignore")
-    unused = [name for name, c in rest.items() if name in damaged or _has_a_number(c)]
+    known = set(map(str, used))
+    unused = [name for name in _numeric_names(frame) if str(name) not in known]
     if not unused:
         return ()
     message = (
@@ -153,8 +152,10 @@ def _holds_numbers(column: pd.Series) -> bool:
     return pd.api.types.infer_dtype(column) in numbers
 
 
-def _has_a_number(column: pd.Series) -> bool:
-    return _holds_numbers(column) and bool(column.notna().any())
+def _numeric_names(frame: pd.DataFrame) -> list[Any]:
+    """The columns with a number in them, also those that a stray cell has left as text."""
+    damaged = notes_of(frame).problems
+    return [n for n, c in frame.items() if n in damaged or (_holds_numbers(c) and c.notna().any())]
 
 
 def _varies(column: pd.Series) -> bool:

@@ -244,11 +244,12 @@ def _fit(
             fit_series(series, settings, {index: None} if index else {}), interval
         )
     frame = timed_table(data, column, times)
-    names = [] if column is not None else measured_columns(frame, settings)
+    names, notices = ([], ()) if column is not None else measured_columns(frame, settings)
     if len(names) < 2 or settings.distribution == "r_largest":
         return _with_interval(fit_table(frame, column, settings), interval)
     return ColumnFits(
-        (name, _with_interval(fit_table(frame, name, settings), interval)) for name in names
+        (name, _with_interval(fit_table(frame, name, settings, notices), interval))
+        for name in names
     )
 
 

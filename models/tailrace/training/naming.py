@@ -9,7 +9,7 @@ from tailrace.data.containers import has_columns
 from tailrace.data.fields import holds_fields, variables
 from tailrace.data.frames import as_frame
 from tailrace.data.names import find_name
-from tailrace.data.notes import notes_of
+from tailrace.data.notes import notes_of, shown
 from tailrace.errors import InputError
 from tailrace.training.dataset import as_table
 from tailrace.training.options import TaskOptions
@@ -53,7 +53,7 @@ def resolve_severity(options: TaskOptions, columns: list[Column]) -> TaskOptions
     """Resolve a `severity` that is a column or weights by column."""
     severity, known = getattr(options, "severity", None), dict.fromkeys(c.name for c in columns)
     if isinstance(severity, str) and severity not in _STATISTICS:
-        with errors_about("severity is sum, mean, max, min or a column"):
+        with errors_about(f"severity {shown(severity)} is not sum, mean, max or min"):
             name = find_name(severity, known)
         # A column that is called "max" must not turn into the statistic.
         return options.model_copy(update={"severity": {name: 1.0} if name in _STATISTICS else name})

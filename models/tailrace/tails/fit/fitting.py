@@ -20,17 +20,20 @@ from tailrace.tails.records.record import read_record
 from tailrace.tails.settings import FitSettings
 
 
-def fit_table(frame: Any, column: str | None, settings: FitSettings) -> Fit:
+def fit_table(
+    frame: Any, column: str | None, settings: FitSettings, notices: tuple[Notice, ...] = ()
+) -> Fit:
     """Fit one column of a table. Covariates and pooled stations are other columns of it."""
     frame = timed_table(frame, column)
     wanted, others = _covariate_columns(frame, settings), list(settings.pool)
-    if column is None and (wanted or settings.distribution == "r_largest"):
-        names = measured_columns(frame, settings)
+    if column is None:
+        names, notices = measured_columns(frame, settings)
         if len(names) == 1 or (names and settings.distribution == "r_largest"):
             column, others = names[0], others or names[1:]
     if (wanted or others) and frame.index.hasnans:
         frame = frame[frame.index.notna()]
     series = pick_column(frame, column)
+    series = series._replace(notices=series.notices + notices)
     columns = {
         name: None if label is None else as_series(frame[label]).values
         for name, label in wanted.items()
@@ -70,12 +73,13 @@ def _with_dry_spells_noted(fitted: Fit) -> Fit:
     return replace(fitted, warnings=(*kept, Notice("runs_dry", message)))
 
 
-def measured_columns(frame: Any, settings: FitSettings) -> list[Any]:
-    """The columns of measurements, apart from those used as covariates or thresholds."""
-    from tailrace.data.frames import measurements
+def measured_columns(frame: Any, settings: FitSettings) -> tuple[list[Any], tuple[Notice, ...]]:
+    """The measurements that are no covariate or threshold, and a warning of numbers left out."""
+    from tailrace.data.frames import measurements, note_unused
 
     used = _covariate_columns(frame, settings).values()
-    return [name for name in measurements(frame) if name not in used]
+    names = [name for name in measurements(frame) if name not in used]
+    return names, note_unused(frame, [*names, *used])
 
 
 def _covariate_columns(frame: Any, settings: FitSettings) -> dict[str, Hashable | None]:
