@@ -24,15 +24,15 @@ _EXAMPLES = 512
 
 
 class Needs(NamedTuple):
-    """What a task asks of a table."""
+    """What a family requires of a training table."""
 
     rows: int
     categories: bool
     """Whether it can use categorical columns."""
     counters: bool
-    """Whether a number that only counts rows or time is of use to it, as a trend."""
+    """Whether it can use a column that only counts rows or time, as a trend."""
     generated: bool = False
-    """Whether the model gives the columns rather than takes them."""
+    """Whether the model generates the columns, rather than taking them as inputs."""
     classes: bool = False
     """Whether the target may be a class."""
 
@@ -58,12 +58,12 @@ class TrainingTable:
         return folds(len(self.rows), count, self.timed, random)
 
     def examples(self, random: np.random.Generator) -> np.ndarray:
-        """The numbers of a few hundred rows."""
+        """The indices of a random sample of rows, for checking the exported graph."""
         return random.permutation(len(self.rows))[:_EXAMPLES]
 
 
 def folds(rows: int, count: int, timed: bool, random: np.random.Generator) -> np.ndarray:
-    """Each row's fold. Timed rows go in blocks: neighbours in time give each other away."""
+    """Each row's fold. Rows with times go in blocks, since neighbours are dependent."""
     if timed:
         return np.arange(rows) * max(_TIME_BLOCKS, count) // rows % count
     return random.permutation(rows) % count
@@ -88,7 +88,7 @@ def encode_table(data: Any, options: TaskOptions, needs: Needs, run: Run) -> Tra
     index = frame.index
     if counts_time(index) and index.name not in frame:
         frame = frame.assign(**{str(index.name): index})
-    _check_size(len(frame), needs)
+    check_size(len(frame), needs)
 
     names = options.columns or _useful_names(frame, target_name, needs, run)
     # A forecast also reads the target's own past, so it needs no other column and keeps the gaps.
@@ -104,7 +104,7 @@ def encode_table(data: Any, options: TaskOptions, needs: Needs, run: Run) -> Tra
         frame = frame[~np.isnan(matrix[:, -1])]
         left_out = len(matrix) - len(frame)
         run.warn("missing_target", f"{left_out:,} rows without a {target_name!r} were left out.")
-        _check_size(len(frame), needs)
+        check_size(len(frame), needs)
         columns, matrix = _encode(frame, names, target_name, needs)
     _check_columns(columns if forecast else columns[: len(names)], needs, run)
     target = None if target_name is None else _as_target(columns[-1], matrix[:, -1], needs)
@@ -157,7 +157,7 @@ def check_target(target: Column, classes: bool = False) -> None:
         raise InputError(f"the target {target.name!r} is constant")
 
 
-def _check_size(rows: int, needs: Needs) -> None:
+def check_size(rows: int, needs: Needs) -> None:
     if rows < needs.rows:
         raise InputError(f"training needs at least {needs.rows} usable rows, and there are {rows}")
 
@@ -194,6 +194,6 @@ def _check_columns(columns: list[Column], needs: Needs, run: Run) -> None:
 
 def _as_target(target: Column, values: np.ndarray, needs: Needs) -> Column:
     check_target(target, needs.classes)
-    # Whole numbers that are finely spread, such as wages, are as good as continuous.
+    # Integers with many distinct values, such as wages, are treated as continuous.
     coarse = target.integer and np.unique(values).size <= _MOST_COUNTS
     return target.model_copy(update={"integer": coarse})

@@ -1,4 +1,4 @@
-"""What a training run hands to a skeleton and its method, and what it gets back."""
+"""The context of a training run, and the result that a skeleton returns."""
 
 import warnings
 from collections.abc import Iterator
@@ -54,10 +54,14 @@ class Run:
     span: tuple[float, float] = (0.0, 1.0)
 
     def part(self, start: float, end: float, stage: str | None = None) -> Self:
-        """The run as seen by a step that takes it from `start` to `end` of the way."""
+        """The context for a step that takes progress from the fraction `start` to `end`."""
         part = replace(self, stage=stage or self.stage, span=(self._at(start), self._at(end)))
         part.report(0)
         return part
+
+    def step(self, at: int, count: int, stage: str | None = None) -> Self:
+        """The context for step `at`, from 0, of `count` equal ones."""
+        return self.part(at / count, (at + 1) / count, stage)
 
     def report(self, fraction: float) -> None:
         if self.progress is not None:
@@ -80,18 +84,18 @@ class Run:
         return round(start + fraction * (end - start), 6)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Trained:
     """A skeleton's result: the module to export, and what the manifest says about it."""
 
     module: nn.Module
     examples: Tensor
     """Typical inputs, on which the graph is compared with the module."""
-    inputs: dict[str, tuple[str, ...]]
+    inputs: dict[str, tuple[str, ...]] = field(default_factory=lambda: {"rows": ("row", "column")})
     outputs: dict[str, tuple[str, ...]]
     """Names, each with the names of its axes."""
     validation: Validation
-    tail_parameters: dict[str, dict[str, float]]
+    tail_parameters: dict[str, dict[str, float]] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
     """Options that were left open, as they were resolved."""
     details: dict[str, Any] = field(default_factory=dict)

@@ -17,7 +17,7 @@ _DRAWN_COLUMNS = 6
 _SIDES = {"lower": -1, "upper": 1}
 
 
-class Described(Protocol):
+class NamedColumn(Protocol):
     @property
     def name(self) -> str: ...
     @property
@@ -25,9 +25,9 @@ class Described(Protocol):
 
 
 class ValidationSettings(NamedTuple):
-    """What a model says of itself."""
+    """What validation needs to know of a model."""
 
-    columns: Sequence[Described]
+    columns: Sequence[NamedColumn]
     severity: Any
     """Rows to their severities."""
     tail: str
@@ -42,16 +42,16 @@ def validate(
     real: np.ndarray,
     held: np.ndarray,
     generated: np.ndarray,
-    judged: ValidationSettings,
+    settings: ValidationSettings,
     random: np.random.Generator,
 ) -> Validation:
-    """The record of `generated` against the `held` ones of the `real` rows, in the user's units."""
-    sign, timed = _SIDES[judged.tail], judged.timed
-    varying = [at for at, column in enumerate(judged.columns) if not column.constant]
+    """Compare `generated` rows with the `held` out ones of `real`, in the user's units."""
+    sign, timed = _SIDES[settings.tail], settings.timed
+    varying = [at for at, column in enumerate(settings.columns) if not column.constant]
     ranked, real_ranked = (to_logits(rows[:, varying], random) for rows in (generated, real))
-    severities, real_severities = (sign * judged.severity(rows) for rows in (generated, real))
+    severities, real_severities = (sign * settings.severity(rows) for rows in (generated, real))
     checks = _check_counts("severities", real_severities, severities, held, timed)
-    levels = _beside(real_severities, severities, held, timed)
+    levels = _quantile_table(real_severities, severities, held, timed)
     tables = {"severity": _signed(levels, sign)}
     figures = {}
     if len(varying) > 1:
@@ -63,7 +63,7 @@ def validate(
             tables[f"chi {side}"] = _mean_chi(turn * real_ranked, turn * ranked, held, timed)
     for at in varying[:_DRAWN_COLUMNS]:
         lower, upper = (
-            _signed(_beside(turn * real[:, at], turn * generated[:, at], held, timed), turn)
+            _signed(_quantile_table(turn * real[:, at], turn * generated[:, at], held, timed), turn)
             for turn in _SIDES.values()
         )
         tables[f"quantiles {at}"] = {key: np.append(lower[key], upper[key][::-1]) for key in lower}
@@ -83,13 +83,13 @@ def _check_counts(
     return checks
 
 
-def _beside(
+def _quantile_table(
     real: np.ndarray, generated: np.ndarray, held: np.ndarray, timed: bool
 ) -> dict[str, np.ndarray]:
     """The largest held-out values, the generated ones of the same rarity, and their 95% band."""
     ordered = np.sort(real[held])[::-1]
     ranks = np.unique(np.geomspace(1, len(ordered) / 2, _DRAWN_RANKS).round().astype(int))
-    # A run of extremes is one piece of evidence, so it widens the band.
+    # A cluster of extremes counts as one observation, so it widens the band.
     run = clustering(real > np.quantile(real, 0.95)) if timed else 1.0
     beyond, within = np.maximum(ranks / run, 1), (len(ordered) + 1 - ranks) / run
     rarity = ranks / (len(ordered) + 1)

@@ -27,7 +27,7 @@ _STENCIL = [(x, y) for x in range(-2, 3) for y in range(-2, 3) if abs(x) + abs(y
 _SURFACES = 4
 _MOST_FOCUS = 4.0
 _REACH = 0.55
-"""Of a coarse cell's surface, in spacings."""
+"""The reach of a coarse cell's surface, in cell spacings."""
 
 
 def stencil_of(places: np.ndarray, offsets: list[tuple[int, int]]) -> tuple[np.ndarray, float]:
@@ -86,22 +86,26 @@ class Downscaling(nn.Module):
         patches = coarse.index_select(1, self.stencil).unflatten(1, (-1, len(_STENCIL)))
         gains, heights = network(coarse, patches)
         fine = self.linear(coarse) * (1 + gains @ self.blend) + heights @ self.surfaces
-        return network.swell(fine)
+        return network.amplifier(fine)
 
     def second_stage(
         self, network: Any, observable: Observable, knots: Tensor
     ) -> list[dict[str, Any]]:
-        """Ready `network` for the reference law. Gives its parameters, with their learning rates.
+        """Prepare `network` for the second stage, and return its parameters with learning rates.
 
-        A pool holds a few dozen extremes, which the network alone would learn by heart. So it goes
-        slowly, and most of the work falls to a swell that depends only on a field's severity.
+        A pool holds a few dozen extremes, which the network alone would memorise. So it learns
+        slowly, and most of the work falls to an amplification that depends only on a field's
+        severity.
         """
         slow = list(network.parameters())
-        network.swell = _Swell(observable, knots)
-        return [{"params": slow, "lr": 1e-4}, {"params": network.swell.parameters(), "lr": 1e-2}]
+        network.amplifier = _Amplifier(observable, knots)
+        return [
+            {"params": slow, "lr": 1e-4},
+            {"params": network.amplifier.parameters(), "lr": 1e-2},
+        ]
 
 
-class _Swell(nn.Module):
+class _Amplifier(nn.Module):
     """Raises a field, most where it is highest already, by an amount that follows its severity."""
 
     def __init__(self, observable: Observable, knots: Tensor) -> None:
@@ -117,10 +121,8 @@ class _Swell(nn.Module):
         heights = (self.observable.sign * fine).clamp(min=1e-6)
         shares = (heights / heights.amax(1, keepdim=True)).clamp(min=1e-4)
         profile = (shares.log() * (_MOST_FOCUS * self.focus.sigmoid())).exp()
-        return (
-            fine
-            + self.observable.sign * heights * ((ramps * self.rises).sum(1, True) * profile).expm1()
-        )
+        gain = ((ramps * self.rises).sum(1, True) * profile).expm1()
+        return fine + self.observable.sign * heights * gain
 
 
 class _Corrections(nn.Module):
@@ -132,7 +134,7 @@ class _Corrections(nn.Module):
         self.whole = dense(run.noise(3, width) * 0.15, run.noise(width) * 0.3)
         self.place = nn.Parameter(run.tensor(np.zeros((cells, width))))
         self.second = random_layer(width, width, run)
-        self.swell = nn.Identity()
+        self.amplifier = nn.Identity()
         self.gain = zero_layer(width, 1, run)
         self.heights = zero_layer(width, _SURFACES, run)
 

@@ -1,4 +1,4 @@
-"""What a user gives as `reference`, turned into a law of the severity."""
+"""Turn the user's `reference` into a distribution of the severity."""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +21,7 @@ from tailrace.tails.settings import FitSettings
 from tailrace.tasks.eta.options import ReferenceOptions, StatedLaw
 from tailrace.tasks.eta.train import reference_law as laws
 from tailrace.training.clock import rows_per_year
-from tailrace.training.naming import about
+from tailrace.training.naming import errors_about
 from tailrace.training.run import Run
 
 _FROM_RATE = 0.1
@@ -40,16 +40,16 @@ def read_law(
     run: Run,
     events_per_extreme: float | None = None,
 ) -> tuple[laws.ReferenceLaw, float]:
-    """The law, and the share of rows that is held to it. `own` are the labelled severities.
+    """The reference and the share of rows matched to it. `own` are the labelled severities.
 
     A generator gives its `events_per_extreme`, by which it turns periods into shares of rows. Its
-    law then has the return levels of a fit, and a sample is fitted as `tailrace.fit` would.
+    reference then has the return levels of a fit, and a sample is fitted as `tailrace.fit` would.
     """
     given, sign = options.reference, sign_of(options.tail)
     generated, labelled = events_per_extreme is not None, own.values
     per_year = options.observations_per_year or per_year
     events_a_year = per_year and per_year * (events_per_extreme or 1)
-    with about("reference"):
+    with errors_about("reference"):
         source = own if given is None else given
         if not isinstance(source, StatedLaw | Fit | Series):
             source = _severities(given, options.reference_column, targets, severity)
@@ -80,8 +80,9 @@ def read_law(
     if law.commonest == 0.5 and law.levels(np.array([0.5]))[0] > np.quantile(sign * labelled, 0.95):
         run.warn(
             "reference_far_off",
-            "The reference was read as the law of one row, and puts half of all rows beyond nearly "
-            "every labelled one. If it is of yearly maxima, give their years, or per='year'.",
+            "The reference was read as the distribution of one row, and puts half of all rows "
+            "beyond nearly every labelled one. If it is of yearly maxima, give their years, or "
+            "per='year'.",
         )
     return law, from_rate
 
@@ -89,7 +90,7 @@ def read_law(
 def _fitted(
     sample: Series, options: ReferenceOptions, per_year: float | None, generated: bool
 ) -> Series | Fit:
-    """A fit, where the sample itself will not do."""
+    """Fit a distribution to the sample, where its empirical quantiles will not do."""
     own, settings = rows_per_year(sample.times), FitSettings(tail=options.tail)
     steps = own / per_year if own and per_year and options.reference is not None else 1
     if not 1 / _SAME_STEP < steps < _SAME_STEP:

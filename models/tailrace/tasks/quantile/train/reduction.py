@@ -15,17 +15,17 @@ _MOST_ROWS = 200_000
 def fit_directions(
     inputs: np.ndarray, residuals: np.ndarray, folds: np.ndarray, options: QuantileOptions
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Weights, inputs by directions with the intercept last, and each row's place along them.
+    """Weights, inputs by directions with the intercept last, and each row's projection.
 
-    A row is placed by directions that were fitted without its fold. Otherwise the extremes would
-    stand out along them more than new ones will, and the held-out checks could not tell.
+    A row is projected on directions that were fitted without its fold. Otherwise its extremes would
+    stand out more than new ones will, and validation could not tell.
     """
     count = options.components or 1
     if count > inputs.shape[1]:
         raise InputError(f"components: {count} is more than the {inputs.shape[1]} inputs")
     finder: Any = ExtremePLS(count)
     if options.reduce != "epls":
-        finder = TIREX(count, order=1 + (options.reduce == "tirex2"))
+        finder = TIREX(count, order=2 if options.reduce == "tirex2" else 1)
     sample = np.arange(len(inputs)) % (1 + len(inputs) // _MOST_ROWS) == 0
 
     def weights_from(rows: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The two GPD tails of every column, with what bounds and the other columns add to them."""
+"""Fit both GPD tails of every column, respecting its bounds and pooling shapes across columns."""
 
 import math
 from collections.abc import Sequence
@@ -76,7 +76,7 @@ def _round_end(column: Column, sign: int, outwards: np.ndarray, gpd: GpdTail) ->
 def _pooled(
     sides: list[list[MarginTail | None]], counts: list[int]
 ) -> list[list[MarginTail | None]]:
-    """Shapes drawn together as far as they differ by chance, each by one standard error at most.
+    """Shrink the shapes towards each other, each by at most one standard error.
 
     Otherwise the column whose shape is overestimated most decides every far level of a sum.
     """
@@ -104,10 +104,9 @@ def _pooled(
     for ((side, at), gpd), shape in zip(free.items(), shapes.tolist(), strict=True):
         # The estimate of scale (1 + shape) is independent of the shape's, so it is kept.
         moved = gpd._replace(scale=gpd.scale * (1 + gpd.shape) / (1 + shape), shape=shape)
-        # Only an end point needs opening.
-        pooled[side][at] = MarginTail(
-            moved, -math.log(gpd.rate * counts[at]) if shape < 0 else -math.inf
-        )
+        # Only a tail with an end point needs an exponential continuation.
+        opens_at = -math.log(gpd.rate * counts[at]) if shape < 0 else -math.inf
+        pooled[side][at] = MarginTail(moved, opens_at)
     return pooled
 
 
@@ -116,6 +115,5 @@ def _towards_the_mean(shapes: np.ndarray, errors: np.ndarray) -> np.ndarray:
     if len(shapes) < 4:
         return np.zeros(len(shapes))
     apart = shapes.mean() - shapes
-    return apart * min(
-        (len(shapes) - 3) / max(np.square(apart / errors).sum(), 1e-9), _MOST_POOLING
-    )
+    pooling = (len(shapes) - 3) / max(np.square(apart / errors).sum(), 1e-9)
+    return apart * min(pooling, _MOST_POOLING)

@@ -1,7 +1,7 @@
 """Flow matching (Lipman and others, 2023) for coarse fields, as a size times a pattern.
 
 The first noise value sets the size alone, so a rare storm is a short way off in noise space, and
-its pattern is that of the record's largest storms. A flow on the fields themselves could not leave
+its pattern is that of the data's largest storms. A flow on the fields themselves could not leave
 their range.
 """
 
@@ -100,18 +100,16 @@ class CoarseFlow(nn.Module):
         ends, conditions = run.tensor(states), run.tensor(scores)
 
         def error(velocity: Velocity, rows: Tensor, noise: Tensor, time: Tensor) -> Tensor:
-            start, cosine, sine = (
-                noise @ self.root,
-                (time * math.pi / 2).cos(),
-                (time * math.pi / 2).sin(),
-            )
+            start = noise @ self.root
+            cosine = (time * math.pi / 2).cos()
+            sine = (time * math.pi / 2).sin()
             found = velocity(cosine * start + sine * ends[rows], conditions[rows], time)
             return (found - math.pi / 2 * (cosine * ends[rows] - sine * start)).square().mean()
 
         def draws(count: int) -> tuple[Tensor, Tensor]:
             return run.noise(count, states.shape[1]), run.tensor(run.random.random((count, 1)))
 
-        # Storms are what will be asked for. Weights that depend on the size alone bias nothing.
+        # Oversample large storms. Weights that depend on the size alone add no bias.
         repeats = np.where(scores[:, 0] > 1, 4, 1)
         fitted = np.repeat(np.flatnonzero(~held), repeats[~held])
         checked = np.resize(np.repeat(np.flatnonzero(held), repeats[held]), _HELD_OUT_DRAWS)
@@ -128,14 +126,13 @@ class CoarseFlow(nn.Module):
 
 
 def _size_curve(ordered: np.ndarray, growth: SizeGrowth) -> Interpolator:
-    """The sizes' own quantiles, and beyond them sizes that grow as the reference law does."""
+    """The sizes' empirical quantiles, continued so that they grow as the reference does."""
     count = len(ordered)
 
     def size(score: np.ndarray) -> np.ndarray:
         rates = ndtr(-score)
         places = (1 - np.maximum(rates, growth.from_rate)) * count - 0.5
-        return np.interp(places, np.arange(count), ordered) * growth.factors(
-            np.minimum(rates, growth.from_rate)
-        )
+        factors = growth.factors(np.minimum(rates, growth.from_rate))
+        return factors * np.interp(places, np.arange(count), ordered)
 
     return Interpolator(size)

@@ -1,8 +1,9 @@
 """`evm`: the Extreme Value Machine (Rudd and others), for rows with class labels.
 
-Each training row gets a Weibull law for its margin: half its distance to rows of other classes.
-It includes a new row at distance d with probability exp(-(d / scale) ** shape). The raw score is
-the mean log(-log) of the four highest such probabilities, and those four vote on the class.
+Each training row gets a Weibull distribution for its margin: half its distance to rows of other
+classes. It includes a new row at distance d with probability exp(-(d / scale) ** shape). The raw
+score is the mean log(-log) of the four highest such probabilities, and those four vote on the
+class.
 """
 
 import numpy as np
@@ -24,7 +25,7 @@ _BISECTIONS = 12
 _COVERS = 0.5
 
 
-class Machine(nn.Module):
+class ExtremeValueMachine(nn.Module):
     def __init__(self, vectors: Tensor, shapes: Tensor, scales: Tensor, members: Tensor) -> None:
         super().__init__()
         self.vectors = nn.Buffer(vectors)
@@ -63,14 +64,14 @@ def fit(sample: Sample, options: EvmOptions, run: Run) -> Scorer:
     kept = _cover_first((alike & (distances <= reach[:, None])).numpy(), options.reference_rows)
     members = nn.functional.one_hot(classes[kept], count).float()
     return Scorer(
-        Machine(rows[kept], shapes[kept], scales[kept], members),
+        ExtremeValueMachine(rows[kept], shapes[kept], scales[kept], members),
         holds_training_rows=True,
         rows_per_run=rows_per_run(len(kept)),
     )
 
 
 def _in_turns(classes: np.ndarray, most: int) -> np.ndarray:
-    """The numbers of `most` rows, taken from each class in turn so that none is left out."""
+    """The indices of `most` rows, taken from each class in turn so that none is left out."""
     order = np.argsort(classes, kind="stable")
     places = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
     return order[np.argsort(places, kind="stable")[:most]]

@@ -38,7 +38,7 @@ class Basis(NamedTuple):
 
 
 def fit_additive(problem: LearnerProblem, run: Run) -> nn.Sequential:
-    """Broken lines whose smoothness, down to leaving a column out, the data choose."""
+    """Linear splines, with the smoothness and the choice of columns estimated from the data."""
     basis = _basis(problem.inputs, _BENDS)
     return _module(basis, _fit(problem, basis, _by_evidence(len(basis.blocks)), run), problem, run)
 
@@ -50,7 +50,7 @@ def fit_lasso(
     basis, fits = _basis(problem.inputs, 0), {}
     choices = _LASSOS if lasso is None else (lasso,)
     for at, choice in enumerate(choices):
-        part = run.part(at / len(choices), (at + 1) / len(choices))
+        part = run.step(at, len(choices))
         fit = _fit(problem, basis, _by_lasso(choice), part)
         outputs = (basis.design @ fit[1:].reshape(len(fit) - 1, -1)).reshape(-1, FOLDS, 2) + fit[0]
         fits[choice] = problem.held_out_loss(outputs), fit

@@ -65,7 +65,7 @@ def fit(copula: Copula, options: AutoScenarioOptions, run: Run) -> CopulaGenerat
 
     def assemble(copula: Copula, run: Run) -> CopulaGenerator:
         parts = [
-            fits[name](copula.of_columns(group), run.part(at / len(chosen), (at + 1) / len(chosen)))
+            fits[name](copula.of_columns(group), run.step(at, len(chosen)))
             for at, (name, group) in enumerate(chosen)
         ]
         if len(parts) == 1:
@@ -116,13 +116,11 @@ def _cross_validate(
         stopping = folds[trial.fitted] == (fold + 1) % FOLDS
         nested = trial._replace(fitted=trial.fitted[~stopping], held_out=trial.fitted[stopping])
         for at, (name, fit) in enumerate(fits.items()):
-            done = (fold * len(fits) + at) / (FOLDS * len(fits))
-            part = run.part(done, done + 1 / (FOLDS * len(fits)))
+            part = run.step(fold * len(fits) + at, FOLDS * len(fits))
             generator = fit(nested if name in _NETWORKS else trial, part)
             drawn = draw(generator, round(_DRAWS * min(effort, 2)), run)
-            scores[name][fold] = (
-                weights * _tail_scores(seen, len(trial.held_out), drawn, chances)
-            ).sum()
+            by_pair = _tail_scores(seen, len(trial.held_out), drawn, chances)
+            scores[name][fold] = (weights * by_pair).sum()
     return scores
 
 
@@ -137,9 +135,10 @@ def _tail_scores(seen: np.ndarray, rows: int, drawn: np.ndarray, chances: np.nda
 
 
 def _simplest_good(scores: dict[str, np.ndarray]) -> str:
-    """A network displaces a simpler method only by more than the standard error of its gain.
+    """The best method, where a network must beat a simpler one by a standard error.
 
-    The others need only win clear of the draws' noise: too simple a copula understates joint tails.
+    Other methods need only win by more than sampling noise, since too simple a copula understates
+    joint tails.
     """
     best = _BASELINE
     for name, score in scores.items():

@@ -1,8 +1,8 @@
 """Extreme rows from a Hüsler-Reiss graphical model (Engelke and Hitz, 2020), for wide tables.
 
-An exact extreme row is a normal vector, tilted towards one column and kept with a chance equal to
-its largest share. A graph may reject nothing. So it starts from one of many stored exact rows and
-takes a Metropolis step to a fresh normal vector, which leaves their law as it is.
+Exact simulation draws a normal vector, tilted towards one column, and accepts it with a probability
+equal to its largest share. An ONNX graph cannot reject, so it starts from one of many stored exact
+draws and takes one Metropolis step, which preserves their distribution.
 """
 
 import numpy as np
@@ -28,10 +28,8 @@ class HuslerReissTail(nn.Module):
     def __init__(self, variogram: np.ndarray, logits: np.ndarray, edge: float, run: Run) -> None:
         super().__init__()
         width, self.edge = len(variogram), edge
-        root, sites = (
-            square_root(covariance_of(variogram)),
-            np.arange(_PROPOSED) * width // _PROPOSED,
-        )
+        root = square_root(covariance_of(variogram))
+        sites = np.arange(_PROPOSED) * width // _PROPOSED
         normal = run.random.standard_normal((_PROPOSED, width), dtype=np.float32)
         logs = normal @ root.astype(np.float32) - variogram.astype(np.float32)[sites] / 2
         shares = softmax(logs, axis=1).max(axis=1).astype(np.float64)

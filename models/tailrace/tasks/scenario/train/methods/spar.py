@@ -1,8 +1,9 @@
 """`spar`: a radius given the angle, beyond a threshold that depends on the angle.
 
 Rows are whitened logits. Beyond the threshold the radius has a GPD (semi-parametric angular-radial
-model) or, in the geometric variant, a truncated gamma law whose rate is the gauge function. Rows
-pass the threshold equally often at every angle, so the body's own angles serve the tail too.
+model) or, in the geometric variant, a truncated gamma distribution whose rate is the gauge
+function. The threshold is exceeded equally often at every angle, so the body's angles serve the
+tail too.
 """
 
 import math
@@ -29,7 +30,7 @@ _FARTHEST_EXCESS = 15.0
 _DEEPEST = 200.0
 
 
-class OfAngle(nn.Module):
+class AngleFunction(nn.Module):
     """Positive functions of the angle, which start as constants."""
 
     def __init__(self, columns: int, start: list[float], width: int, run: Run) -> None:
@@ -45,7 +46,7 @@ class OfAngle(nn.Module):
 class GpdRadius(nn.Module):
     def __init__(self, columns: int, excess: float, width: int, run: Run) -> None:
         super().__init__()
-        self.law = OfAngle(columns, [excess, 1.0], width, run)
+        self.law = AngleFunction(columns, [excess, 1.0], width, run)
 
     def parameters_at(self, angle: Tensor) -> tuple[Tensor, Tensor]:
         law = self.law(angle)
@@ -67,7 +68,7 @@ class GammaRadius(nn.Module):
     def __init__(self, columns: int, beyond: float, width: int, run: Run) -> None:
         super().__init__()
         self.columns = columns
-        self.scaled_gauge = OfAngle(columns, [gammainccinv(columns, beyond)], width, run)
+        self.scaled_gauge = AngleFunction(columns, [gammainccinv(columns, beyond)], width, run)
         self.farthest = float(gammainccinv(columns, math.exp(-_DEEPEST)))
         self.depth = Interpolator(
             lambda t: -np.log(gammaincc(columns, t)), 0.0, self.farthest, 4096
@@ -92,7 +93,7 @@ class Spar(nn.Module):
     def __init__(
         self,
         body: MixtureBody,
-        threshold: OfAngle,
+        threshold: AngleFunction,
         radius: nn.Module,
         mixing: Tensor,
         beyond: float,
@@ -137,15 +138,15 @@ def fit(copula: Copula, options: SparOptions, run: Run) -> CopulaGenerator:
             return network.requires_grad_(False)
         return optimise(network, loss, loss, (fitted, held_out), options.steps, part, 3e-3)
 
-    def pinball(network: OfAngle, batch: Tensor) -> Tensor:
+    def pinball(network: AngleFunction, batch: Tensor) -> Tensor:
         errors = (radii[batch] / network(angles[batch])).log()
         return errors * (1 - beyond - (errors < 0).float())
 
     own = run.tensor(copula.fitted)
-    start = OfAngle(columns, [float(radii[own].quantile(1 - beyond))], options.width, run)
+    start = AngleFunction(columns, [float(radii[own].quantile(1 - beyond))], options.width, run)
     threshold = trained(start, pinball, np.ones(len(radii), dtype=bool), run.part(0, 0.5))
-    assert isinstance(threshold, OfAngle)
-    # Early stopping leaves the threshold passed a little more or less often than it should be.
+    assert isinstance(threshold, AngleFunction)
+    # Early stopping leaves the threshold exceeded a little too often or too seldom.
     threshold.log_start.add_((radii / threshold(angles))[own].log().quantile(1 - beyond))
     levels = threshold(angles)
     outside = (radii > levels)[:, 0].cpu().numpy()
