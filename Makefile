@@ -8,29 +8,32 @@ export ORT_DISABLE_TELEMETRY := 1
 export DENO_NO_UPDATE_CHECK := 1
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo check quick-tests test lint tools reference test-gpu bench
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --dist loadgroup --no-loadscope-reorder
+SIDE_BY_SIDE := --no-print-directory -j 2
+
+.PHONY: demo check test quick-tests lint compile tools reference test-gpu bench
 
 demo: .venv/demo.installed
 	$(BIN)/tailrace demo $(ARGS)
 
-# Tests start hundreds of processes, so the source is compiled once.
-COMPILE := $(BIN)/python -m compileall -q models services
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --dist loadgroup --no-loadscope-reorder
+check:
+	@$(MAKE) $(SIDE_BY_SIDE) lint quick-tests
 
-# The quick tests run beside the linters. Those that it lists as over 5 s should be marked slow.
-check: .venv/dev.installed
-	@$(MAKE) --no-print-directory -j 2 lint quick-tests
+# Programs are installed while pip works. Tests run in one process more than there are cores, since
+# they often wait. Listing the benchmarks shows that each still imports.
+test:
+	@$(MAKE) $(SIDE_BY_SIDE) lint tools compile
+	$(BIN)/python -m benchmarks >/dev/null
+	$(PYTEST) -n 3 $(ARGS)
 
-quick-tests: .venv/dev.installed
-	$(COMPILE)
+# A test that this lists as taking over 5 s should be marked slow.
+quick-tests: compile
 	$(PYTEST) -n 2 -m "not slow" --durations 5 --durations-min 5 $(ARGS)
 
-# Programs are installed while pip and the linters work. There is one process more than there are
-# cores, since tests often wait.
-test:
-	@$(MAKE) --no-print-directory -j 2 lint tools
-	$(COMPILE)
-	$(PYTEST) -n 3 $(ARGS)
+# Tests start hundreds of processes, so bytecode and numba's kernels are compiled once.
+compile: .venv/dev.installed
+	$(BIN)/python -m compileall -q models services
+	$(BIN)/python -m testbed.compile_kernels
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

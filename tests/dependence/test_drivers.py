@@ -56,6 +56,7 @@ def scaled_by_one_direction(rows, columns, seed):
     return pd.DataFrame(x).assign(y=scale * random.standard_normal(rows)), scale
 
 
+@pytest.mark.slow
 def test_a_reduced_quantile_model_finds_the_direction_and_the_quantile():
     frame, _ = scaled_by_one_direction(4000, 20, 0)
     new, scale = scaled_by_one_direction(4000, 20, 1)
@@ -67,6 +68,7 @@ def test_a_reduced_quantile_model_finds_the_direction_and_the_quantile():
     assert model.manifest.validation.passed
 
 
+@pytest.mark.slow
 def test_a_reduced_forecast_exports_and_its_card_names_the_directions():
     frame, _ = scaled_by_one_direction(600, 2, 0)
     options = {"method": "eqrn-recurrent", "window": 3, "steps": 10}

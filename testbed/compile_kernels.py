@@ -1,0 +1,12 @@
+"""Fill numba's cache, so that the processes of a test run do not each compile the same kernels."""
+
+import numpy as np
+import pandas as pd
+
+import tailrace
+
+if __name__ == "__main__":
+    values = np.random.default_rng(0).gumbel(size=5000)
+    tailrace.fit_gev(values[:60]).return_level([100])
+    tailrace.fit(pd.Series(values, pd.date_range("2000", periods=len(values)))).return_level([100])
+    tailrace.Stream().observe(values)
