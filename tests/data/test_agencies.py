@@ -41,8 +41,8 @@ FILES = {
         '"STATION","DATE","PRCP","PRCP_ATTRIBUTES"\n'
         '"US1","2020-01-01","0.45",",,W,2400"\n"US1","2020-01-02","9.10",",O,W,2400"\n',
         None,
-        {"2020-01-01": 0.45, "2020-01-02": 9.1},
-        {"qualified_values"},
+        {"2020-01-01": 0.45, "2020-01-02": NAN},
+        {"disowned_values"},
     ),
     "NOAA traces": (
         "Date,Precipitation\n2020-01-01,T\n2020-01-02,0.31\n2020-01-03,M\n",

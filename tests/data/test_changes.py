@@ -44,7 +44,7 @@ def test_a_counter_gives_its_rate_through_a_reset_and_a_missed_scrape():
 )
 def test_values_without_a_relative_change_are_refused(content, message):
     with pytest.raises(tailrace.InputError, match=message):
-        tailrace.read(content, changes="relative")
+        tailrace.fit(tailrace.read(content, changes="relative"))
 
 
 def test_prices_and_counters_are_told_from_their_changes():

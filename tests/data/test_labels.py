@@ -56,11 +56,14 @@ def test_a_true_maximum_that_looks_like_a_code_is_fitted(container):
     assert "possible_missing_code" in [code for code, _ in fit.warnings]
 
 
-@pytest.mark.parametrize("codes", [[-999], [99999], [1e20], [999] * 5])
-def test_codes_that_cannot_be_measurements_are_still_dropped(codes):
-    series = as_series(np.append(MAXIMA, codes))
-    assert np.isnan(series.values).sum() == len(codes)
-    assert [notice.code for notice in series.notices] == ["missing_code"]
+@pytest.mark.parametrize("codes", [[-999], [99999], [1e20], [9999] * 5])
+def test_codes_that_cannot_be_measurements_are_refused_by_position(codes):
+    with pytest.raises(tailrace.InputError, match="position 59"):
+        as_series(np.append(MAXIMA, codes))
+
+
+def test_a_cap_that_looks_like_a_code_is_kept():
+    assert as_series(np.append(MAXIMA, [999] * 5)).values.max() == 999
 
 
 @pytest.mark.parametrize("measured", [["pm"], ["pm", "air_quality", "roadside NO"]])

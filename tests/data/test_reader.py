@@ -144,7 +144,7 @@ SAME_TABLE = {
         }
     ),
     "time before date": table("00:00:00 %d/%m/%Y"),
-    "named zone": table("%Y-%m-%d 00:00 EDT"),
+    "named zone": table("%Y-%m-%d 01:00 CET"),
     "unnamed compact dates": table("%Y%m%d", header=("", "flow")),
     "hour left empty": table("%Y,%m,%d,", header=("Year,Month,Day,Hour", "flow")).replace(
         ",,", ",0,", 1

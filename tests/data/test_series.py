@@ -135,14 +135,6 @@ def test_codes_are_told_from_measurements(values, extra, missing):
     assert list(find_codes(np.append(values, extra)).missing) == missing
 
 
-def test_a_code_in_an_array_does_not_reach_a_fit_or_change_the_input():
-    values = np.append(FLOWS, -9999)
-    found = as_series(values)
-    assert np.isnan(found.values[-1])
-    assert values[-1] == -9999
-    assert found.notices[0].code == "missing_code"
-
-
 def test_tables_from_any_library():
     expected = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0]})
     labelled = xr.DataArray(expected.to_numpy(), {"site": ["a", "b"]}, ("row", "site"))

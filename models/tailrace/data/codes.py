@@ -1,5 +1,6 @@
 """Tells a missing-value code, such as -999 or 9999.9, from a measurement of the same size."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,8 +29,10 @@ SCREENED = USUAL_CODES | {-1.0}
 """An array is searched for codes only if its minimum or maximum is one of these."""
 # Measurements take these values often enough that they need stronger evidence.
 _SHORT_CODES = _with_float32([99, 99.9, 99.99, 99.999, -9, -9.9, -9.99, -9.999, 32767, 65535])
+_SHORT_CODES |= {997, 998, 9997, 9998}
 _ALL_CODES = np.array(sorted(USUAL_CODES | _SHORT_CODES))
 _IMPOSSIBLE_REACH = 20
+_FEWEST_OTHERS = 10  # to say what is far from them
 
 
 class Codes(NamedTuple):
@@ -39,56 +42,54 @@ class Codes(NamedTuple):
     doubtful: dict[float, int]
 
     def notices(self, label: str) -> list[Notice]:
+        kept = (
+            "was kept as a measurement. If it is a missing-value code, set it to NaN or --missing."
+        )
         return [
-            Notice(
-                "missing_code",
-                f"{label}: {code:.10g} was read as a missing-value code, {_times(count)}.",
+            Notice(kind, f"{label}: {code:.10g} ({_times(count)}) {verdict}")
+            for kind, codes, verdict in (
+                ("missing_code", self.missing, "was read as a missing-value code."),
+                ("possible_missing_code", self.doubtful, kept),
             )
-            for code, count in self.missing.items()
-        ] + [
-            Notice(
-                "possible_missing_code",
-                f"{label}: {code:.10g} ({_times(count)}) was kept as a measurement. If it is a "
-                f"missing-value code, replace it with NaN, or read with missing={code:.10g}.",
-            )
-            for code, count in self.doubtful.items()
+            for code, count in codes.items()
         ]
 
 
-def find_codes(values: NDArray[np.float64], *, in_memory: bool = False) -> Codes:
+def find_codes(
+    values: NDArray[np.float64], declared: Sequence[float] = (), *, in_memory: bool = False
+) -> Codes:
     """A code-like number is a code if it lies far from the other values, or repeats unlike them.
 
-    Data `in_memory` have no `keep_codes` option, and losing a true maximum lowers every return
-    level. So there, a number that occurs once or twice is kept unless it cannot be a measurement.
+    One that the file has `declared` needs only to lie beyond them. Data `in_memory` have no
+    `keep_codes` option, so there a number is a code only if it cannot be a measurement.
     """
     found = Codes({}, {})
     low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
-    possible = _ALL_CODES[(low <= _ALL_CODES) & (high >= _ALL_CODES)]
+    possible = np.append(_ALL_CODES, declared)
+    possible = possible[(low <= possible) & (high >= possible)]
     if is_lone := low < 0 < high and low % 1 == 0 and _is_lone_negative(low, values):
         possible = np.append(possible, low)
-    if not possible.size:
-        return found
-    suspect = np.isin(values, possible)
-    if not suspect.any():
+    if not possible.size or not (suspect := np.isin(values, possible)).any():
         return found
     rest = values[~suspect & np.isfinite(values)]
     codes, counts = np.unique(values[suspect], return_counts=True)
     outermost = codes[(codes < rest.min(initial=np.inf)) | (codes > rest.max(initial=-np.inf))]
     for code, count in zip(codes.tolist(), counts.tolist(), strict=True):
         usual = code in USUAL_CODES or (is_lone and code == low)
-        if not rest.size:
-            if usual:
-                found.missing[code] = count
+        if (code in declared and (usual or code in outermost)) or (usual and not rest.size):
+            found.missing[code] = count
+        if code in found.missing or not rest.size:
             continue
         reach = _reach(code, rest) if code in outermost else 0.0
         wrong_sign = usual and code < 0 <= rest.min()
         if usual:
             apart = reach > (2 if count == 1 else 1.1) or wrong_sign
         else:
-            apart = reach > (4 if count < 3 else 1.5) and _is_measured(rest)
+            apart = reach > (4 if count < 3 else 1.5) and rest.size >= _FEWEST_OTHERS
         repeats = 0.0 if apart or count == 1 else count / _most_repeats_near(code, rest)
         if apart or (usual and (repeats >= 3 or _alone_has_decimals(code, rest))):
-            plausible = in_memory and count < 3 and reach <= _IMPOSSIBLE_REACH and not wrong_sign
+            farthest = _IMPOSSIBLE_REACH if count < 3 else 6
+            plausible = in_memory and reach <= farthest and not wrong_sign
             (found.doubtful if plausible else found.missing)[code] = count
         elif reach > (1 if usual else 1.5) or repeats >= (2 if usual else 10):
             found.doubtful[code] = count
@@ -116,18 +117,13 @@ def _reach(code: float, rest: NDArray[np.float64]) -> float:
     return abs(code - middle) / farthest if farthest else np.inf
 
 
-def _is_measured(rest: NDArray[np.float64]) -> bool:
-    """Whether there are enough other values to say what is far from them."""
-    return rest.size >= 10
-
-
 def _most_repeats_near(code: float, rest: NDArray[np.float64]) -> int:
     low, high = sorted((code / 3, code * 3))
     return int(np.unique(rest[(rest > low) & (rest < high)], return_counts=True)[1].max(initial=1))
 
 
 def _alone_has_decimals(code: float, rest: NDArray[np.float64]) -> bool:
-    return code % 1 != 0 and _is_measured(rest) and np.array_equal(rest, np.round(rest))
+    return code % 1 != 0 and rest.size >= _FEWEST_OTHERS and np.array_equal(rest, np.round(rest))
 
 
 def _times(count: int) -> str:

@@ -8,7 +8,8 @@ import numpy as np
 from tailrace.data import names
 from tailrace.data.codes import find_codes
 from tailrace.data.containers import is_dataset, is_xarray
-from tailrace.data.notes import listed, refuse_damaged, shown
+from tailrace.data.files.netcdf import within_valid_range
+from tailrace.data.notes import listed, notes_of, refuse_damaged, shown
 from tailrace.data.time.times import as_times, from_years
 from tailrace.errors import InputError, Notice
 from tailrace.typing import pd, xr
@@ -118,12 +119,13 @@ def as_fields(variable: "xr.DataArray") -> Fields:
             f"{label} has the dimensions {listed(array.dims)}, and fields have one for their rows "
             "and one or two for their places: select from the others"
         )
+    array = within_valid_range(array)
     values, notices = _checked_values(array.to_numpy(), label)
     array, times = array.copy(data=values), _times(array, label)
     if times is not None:
         order = np.argsort(times, kind="stable")
         array, times = array[order], times[order]
-    return Fields(array, times, notices)
+    return Fields(array, times, [*notes_of(array).about(), *notices])
 
 
 def _checked_values(given: np.ndarray, label: str) -> tuple[np.ndarray, list[Notice]]:

@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from tailrace.data import names
 from tailrace.data.containers import is_dataset, is_xarray
-from tailrace.data.notes import KEY, listed, notes_of, shown
+from tailrace.data.files.netcdf import within_valid_range
+from tailrace.data.notes import KEY, LEFT_OUT, listed, notes_of, shown
 from tailrace.data.time.axis import TimeAxis
 from tailrace.errors import InputError, Notice
 
-_MOST_SERIES = 2000
 MOST_FLAGS = 20
 """A column with more distinct numbers than this does not look like quality flags."""
 
@@ -48,11 +48,15 @@ def as_frame(data: Any) -> pd.DataFrame:
 def with_times(data: Any) -> pd.DataFrame:
     """`as_frame`, with a column of dates or years moved to the index, as the reader does."""
     frame = as_frame(data)
-    index = frame.index
-    if KEY in frame.attrs or index.dtype.kind not in "iu" or names.names_time(index.name):
+    if frame.index.nlevels > 1 or names.names_record(frame.index.name):
+        frame = frame.reset_index()  # such as stations and dates
+    elif (
+        KEY in frame.attrs
+        or frame.index.dtype.kind not in "iu"
+        or names.names_time(frame.index.name)
+    ):
         return frame
-    notes = notes_of(frame)
-    return TimeAxis().index(frame, lambda row: f"row {row}", notes)
+    return TimeAxis().index(frame, lambda row: f"row {row}", notes_of(frame))
 
 
 def measurements(frame: pd.DataFrame) -> list[Any]:
@@ -97,33 +101,6 @@ def note_unused(frame: pd.DataFrame, used: Iterable[Any]) -> tuple[Notice, ...]:
     return (Notice("unused_column", message),)
 
 
-def refuse_interleaved(frame: pd.DataFrame) -> None:
-    """Raise when the rows are several stations or quantities, which must not be fitted as one."""
-    if message := describe_interleaving(frame):
-        raise InputError(message)
-
-
-def describe_interleaving(frame: pd.DataFrame) -> str | None:
-    if isinstance(frame.index, pd.RangeIndex) and frame.index.name is None:
-        return None
-    keys: list[Any] = [name for name in frame.columns if names.names_quantity(name)]
-    others = [name for name, c in frame.items() if not _holds_numbers(c) or is_label(c)]
-    if others and not frame.index.is_unique and frame.index.duplicated().mean() >= 0.1:
-        keys += sorted(others, key=names.names_flag)
-    for name in keys:
-        groups = frame[name].dropna().unique()
-        if not 1 < len(groups) <= min(_MOST_SERIES, len(frame) / 5):
-            continue
-        if pd.MultiIndex.from_arrays([frame.index, frame[name]]).duplicated().mean() < 0.002:
-            labels = [f"{group:.15g}" if isinstance(group, float) else group for group in groups]
-            return (
-                f"the rows hold {len(groups)} series, told apart by column {shown(name)}: "
-                f"{listed(labels, 8)}; choose one with where (--where) "
-                f"{shown(f'{name}={labels[0]}')}"
-            )
-    return None
-
-
 def pick_variable(dataset: Any, name: str | None) -> Any:
     """The variable of an xarray Dataset that is named, or the only one with the most dimensions."""
     found = {
@@ -131,7 +108,7 @@ def pick_variable(dataset: Any, name: str | None) -> Any:
         for key, field in dataset.data_vars.items()
         if name is not None or (field.dtype.kind in "iuf" and not names.names_bounds(key))
     }
-    return dataset[names.pick_field(found, name, "column")]
+    return within_valid_range(dataset[names.pick_field(found, name, "column")])
 
 
 def column_values(column: pd.Series) -> np.ndarray:
@@ -176,7 +153,10 @@ def _from_arrow(data: Any) -> pd.DataFrame:
 def _from_xarray(data: Any) -> pd.DataFrame:
     if is_dataset(data):
         if len(data.dims) <= 1:
-            return data.reset_coords(drop=True).to_dataframe()
+            data = data.assign({name: within_valid_range(data[name]) for name in data})
+            frame = data.reset_coords(drop=True).to_dataframe()
+            frame.attrs[LEFT_OUT] = " ".join(data[v].attrs.get(LEFT_OUT, "") for v in data).strip()
+            return frame
         data = pick_variable(data, None)
     if data.ndim not in (1, 2):
         raise InputError(f"the data has {data.ndim} dimensions, and a table has rows and columns")

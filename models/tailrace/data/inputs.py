@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from tailrace.data.containers import has_columns
-from tailrace.data.notes import notes_of
 from tailrace.data.series import Series, as_series
 from tailrace.errors import InputError
 
@@ -18,13 +17,12 @@ def is_table(data: object) -> bool:
 
 
 def single_series(data: Any, times: object) -> Series:
-    """`as_series`, refusing a column of a file whose rows belong to several stations."""
-    series = as_series(data, times)
-    if times is None and hasattr(data, "attrs"):
-        interleaved = notes_of(data).interleaved
-        if interleaved and data.index.duplicated().mean() > 0.01:
-            raise InputError(interleaved)
-    return series
+    """`as_series`, refusing a pandas column whose rows belong to several stations."""
+    if times is None and hasattr(data, "iloc"):
+        from tailrace.data.groups import refuse_stacked
+
+        refuse_stacked(data)
+    return as_series(data, times)
 
 
 def timed_table(data: object, column: str | None, times: object = None) -> Any:

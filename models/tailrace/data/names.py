@@ -22,21 +22,29 @@ _QUANTITY = re.compile(
 )
 _IDENTIFIER = re.compile(
     r"(.* )?(id|no|nr)|station|stn|site|staid|souid|wban|usaf|index|row ?names?|unnamed \d+"
-    r"|station (number|code)|site (number|code)|agency cd|eor"
+    r"|(station|site) (number|code)|agency cd|eor"
 )
 _COORDINATES = ("lat", "latitude", "lon", "longitude")
 # Endings that measurements have too: air quality, soil Cd, roadside NO, a price index.
 _AMBIGUOUS = re.compile(r"(?!site |station )(.* )?(quality|cd|no|index)")
+_RECORD = re.compile(
+    r"((code|num|numero) )?(station|stn|site|gau?ge|staid|poste|member|machine|host|sensor|device"
+    r"|ticker|river|catchment|buoy|turbine|(monitoring )?location(?= id))s?"
+    r"( ?(id|no|nr|number|code|name|reference))?"
+)
+DAYS_IN_TOTAL = r"period over which .*|days of accumulation.*|accumulat\w+ (days|period).*"
 _FLAG = re.compile(
     r"(.* )?(cd|flags?|qc|qa|quality|qualifiers?|attributes|symbol|codes?|qflag)"
     r"|sym|qcode|qual|(code )?(statut|qualification|methode|continuite)"
     r"|qn( \w+)?|q (rr|tg|tn|tx|sd|ss|pp|hu|cc|fg|fx|dd|qq)"
+    rf"|(.* )?(qartod|qc agg)( .*)?|flags? \d+|{DAYS_IN_TOTAL}"
 )
 CALENDAR_PARTS = {
     "month": ("month", "mon", "mo", "mm", "monat", "mois", "mes"),
     "day": ("day", "dy", "dd", "da", "tag", "jour", "dia"),
-    "hour": ("hour", "hr", "hh", "stunde"),
-    "minute": ("minute", "mn", "mm 2"),
+    "day of year": ("doy", "day of year", "dayofyear", "yday", "jday", "julian day", "day"),
+    "hour": ("hour", "hr", "hh", "stunde", "hhmm", "hrmn"),
+    "minute": ("minute", "mn", "mm", "mm 2"),
 }
 
 
@@ -66,6 +74,11 @@ def names_bookkeeping(name: Any) -> bool:
 def names_quantity(name: Any) -> bool:
     """Whether a column says what each row measures, such as a flow or a level."""
     return _QUANTITY.fullmatch(plain(name)) is not None
+
+
+def names_record(name: Any) -> bool:
+    """Whether a column says whose record each row belongs to: a station's, a machine's."""
+    return _RECORD.fullmatch(plain(name)) is not None
 
 
 def names_identifier(name: Any) -> bool:

@@ -2,7 +2,8 @@
 
 `attrs["tailrace"]` holds `notices` (a list of [column or null, code, message]), `problems` (column
 to the message to raise when it is used), `named` (false when the file had no header) and
-`interleaved` (the message to raise when the rows of several series are used as one, or null).
+`stacked` (null, or the message to raise when several series are used as one, and the most rows that
+one of them may have). A grid's variable has only the text `attrs["tailrace_left_out"]`.
 """
 
 from collections.abc import Callable, Iterable
@@ -11,7 +12,7 @@ from typing import Any
 
 from tailrace.errors import InputError, Notice
 
-KEY = "tailrace"
+KEY, LEFT_OUT = "tailrace", "tailrace_left_out"
 _MOST_NOTICES = 200  # pandas copies attrs on every operation
 
 Place = Callable[[int], str]
@@ -23,7 +24,7 @@ class Notes:
     notices: list[list[Any]] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)
     named: bool = True
-    interleaved: str | None = None
+    stacked: tuple[str, int] | None = None
 
     def notice(self, column: str | None, code: str, message: str) -> None:
         entry = [column, code, message]
@@ -38,8 +39,10 @@ class Notes:
 
 def notes_of(data: Any) -> Notes:
     """The notes on a frame or on one of its columns; empty unless it came from the reader."""
-    stored = getattr(data, "attrs", {}).get(KEY)
-    return Notes(**stored) if isinstance(stored, dict) else Notes()
+    attrs = getattr(data, "attrs", {})
+    if isinstance(stored := attrs.get(KEY), dict):
+        return Notes(**{key: stored[key] for key in stored.keys() & Notes.__annotations__})
+    return Notes([[None, "disowned_values", attrs[LEFT_OUT]]] if attrs.get(LEFT_OUT) else [])
 
 
 def refuse_damaged(data: Any, columns: Iterable[Any]) -> None:

@@ -18,11 +18,11 @@ from tailrace.data.files.columnar import read_columnar
 from tailrace.data.files.columns import ColumnTyper, RawTable
 from tailrace.data.files.delimited import read_delimited
 from tailrace.data.files.json_rows import read_records, starts_as_json
+from tailrace.data.files.netcdf import decoded
 from tailrace.data.files.sheets import read_sheet
 from tailrace.data.files.source import Source, is_zarr, local_path, open_source, too_large
-from tailrace.data.files.winfap import as_table_text
-from tailrace.data.frames import describe_interleaving
-from tailrace.data.notes import KEY, Notes, listed
+from tailrace.data.groups import describe_stacking
+from tailrace.data.notes import KEY, listed
 from tailrace.data.options import ReadArguments, ReadOptions
 from tailrace.errors import InputError
 from tailrace.typing import with_settings, xr
@@ -86,7 +86,7 @@ def read(
         frame = next(_frames(opened, settings, whole=True), None)
         if frame is None:
             raise InputError("changes needs two rows, and the file has one")
-        frame.attrs[KEY]["interleaved"] = describe_interleaving(frame)
+        frame.attrs[KEY]["stacked"] = describe_stacking(frame)
         pa.default_memory_pool().release_unused()  # the text, which is larger than the frame
         return frame
 
@@ -157,8 +157,7 @@ def _raw_tables(source: Source, options: ReadOptions, whole: bool) -> Iterator[R
     first = next(texts, "")
     if starts_as_json(first):
         return read_records(chain([first], texts), whole)
-    notes = Notes()
-    return read_delimited(chain([as_table_text(first, notes)], texts), options, whole, notes)
+    return read_delimited(chain([first], texts), options, whole)
 
 
 @contextmanager
@@ -175,18 +174,16 @@ def _open_zarr(path: Path) -> "xr.Dataset":
     if not is_zarr(path):
         raise InputError(f"{str(path)!r} is a folder, and not a Zarr store")
     with _reporting(_GRID_ERRORS, "grid"):
-        return xr.open_zarr(path, consolidated=False)
+        return decoded(xr.open_zarr(path, consolidated=False, decode_times=False))
 
 
 def _open_netcdf(source: Source, path: Path | None) -> "xr.Dataset":
-    on_disk = path is not None and source.seeks
-    content: Any = path if on_disk else source.whole().read()
+    options: dict[str, Any] = {"engine": "netcdf4", "decode_times": False}
     with _reporting(_GRID_ERRORS, "grid"):
-        dataset = xr.open_dataset(content, engine="netcdf4", create_default_indexes=on_disk)
-    if on_disk:
-        return dataset
-    with dataset:
-        if source.max_bytes is not None and dataset.nbytes > source.max_bytes:
-            raise too_large(source.max_bytes)
-    with _reporting(_GRID_ERRORS, "grid"):
-        return xr.load_dataset(content, engine="netcdf4")
+        if path is not None and source.seeks:
+            return decoded(xr.open_dataset(path, **options))
+        content = source.whole().read()
+        with xr.open_dataset(content, create_default_indexes=False, **options) as dataset:
+            if source.max_bytes is None or dataset.nbytes <= source.max_bytes:
+                return decoded(xr.load_dataset(content, **options)).load()
+    raise too_large(source.max_bytes)

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.data import names
-from tailrace.data.codes import SCREENED, find_codes, without_codes
+from tailrace.data.codes import SCREENED, find_codes
 from tailrace.data.containers import has_columns, is_xarray
+from tailrace.data.files.netcdf import within_valid_range
 from tailrace.data.notes import KEY, Notes, Place, listed, notes_of, position, refuse_damaged, shown
 from tailrace.data.time.times import Times, as_times
 from tailrace.errors import InputError, Notice
@@ -32,18 +33,17 @@ class Series(NamedTuple):
 def as_series(values: Any, times: Any = None) -> Series:
     """Check a list, array, column or one-column table. Its index gives the times, unless given.
 
-    An evident missing-value code, such as -999 among flows, becomes NaN with a notice. A `Series`
-    passes unchanged. The result may share memory with the input.
+    A missing-value code that cannot be a measurement, such as -999 among flows, is refused. A
+    `Series` passes unchanged. The result may share memory with the input.
     """
     if type(values) is np.ndarray and times is None:
         return _screened(as_floats(values, finite=False), None, ())
     if isinstance(values, Series):
-        if times is None:
-            return values
-        return _timed(values, times, Notes())
+        return values if times is None else _timed(values, times, Notes())
     if has_columns(values):
         return as_series(pick_column(values, None), times)
 
+    values = within_valid_range(values) if is_xarray(values) else values
     name = getattr(values, "name", None)
     name = None if name is None or name == "" else str(name)
     notes = notes_of(values)
@@ -60,24 +60,21 @@ def as_series(values: Any, times: Any = None) -> Series:
 
 def pick_column(frame: Any, column: str | None) -> Series:
     """The named column of a table, or else its only column of measurements."""
-    from tailrace.data import frames
+    from tailrace.data import frames, groups
 
     table = frames.with_times(frame)
-    candidates = None if column in table.columns else frames.measurements(table)
-    if candidates is None:
-        name = column
-    elif column is not None and (notes_of(table).named or len(candidates) != 1):
-        name = names.find_name(column, table.columns)
-    elif len(candidates) == 1:  # in a file without names, any name means its only series
-        name = candidates[0]
-    elif candidates:
+    candidates = [column] if column in table.columns else frames.measurements(table)
+    # In a file without names, any name means its only series.
+    if column is not None and (notes_of(table).named or len(candidates) != 1):
+        candidates = [names.find_name(column, table.columns)]
+    if not candidates:
+        raise InputError(f"no column holds numbers; the columns are {listed(table.columns)}")
+    groups.refuse_stacked(table)
+    if len(candidates) > 1:
         raise InputError(
             f"several columns could be meant; set column to one of {listed(candidates)}"
         )
-    else:
-        raise InputError(f"no column holds numbers; the columns are {listed(table.columns)}")
-    frames.refuse_interleaved(table)
-    return as_series(table[name])
+    return as_series(table[candidates[0]])
 
 
 def as_observations(values: Any, times: Any = None) -> tuple[NDArray[np.float64], Times | None]:
@@ -177,7 +174,12 @@ def _screened(
             raise _infinite(values, _label(name), position)
         if not screened and (low in SCREENED or high in SCREENED):
             codes = find_codes(values, in_memory=True)
-            values = without_codes(values, list(codes.missing))
+            if codes.missing:
+                row = int(np.argmax(np.isin(values, list(codes.missing))))
+                raise InputError(
+                    f"{_label(name)}, {position(row)}: {values[row]:.10g} is a missing-value code, "
+                    "far from all measurements; replace it with NaN, as tailrace.read does"
+                )
             notices += tuple(codes.notices(_label(name)))
     return Series(values, None, name, notices)
 

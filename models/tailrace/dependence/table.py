@@ -9,7 +9,8 @@ import pandas as pd
 
 from tailrace.data import names
 from tailrace.data.fields import axis_of, place_columns
-from tailrace.data.frames import as_frame, column_values, refuse_interleaved, with_times
+from tailrace.data.frames import as_frame, column_values, is_label, with_times
+from tailrace.data.groups import refuse_stacked
 from tailrace.data.notes import listed, notes_of, refuse_damaged
 from tailrace.data.wandering import note_wandering, wandering
 from tailrace.dependence.settings import MOST_COLUMNS
@@ -41,10 +42,10 @@ def read_table(data: Any, wanted: list[str] | None) -> SeriesTable:
         raise InputError("columns: a name is given twice")
     if (timed := with_times(frame)).columns.isin(labels).sum() == len(labels):
         frame = timed
-    refuse_interleaved(frame)
+    refuse_stacked(frame)
     notices = []
     if not labels:
-        reasons = {label: _why_unused(label, column) for label, column in frame.items()}
+        reasons = {label: _why_unused(column) for label, column in frame.items()}
         labels = [label for label, reason in reasons.items() if not reason]
         for reason in dict.fromkeys(filter(None, reasons.values())):
             unused = listed(label for label in reasons if reasons[label] == reason)
@@ -63,16 +64,16 @@ def read_table(data: Any, wanted: list[str] | None) -> SeriesTable:
     return SeriesTable(labels, series, [*notes_of(frame).about(*labels), *notices])
 
 
-def _why_unused(label: Any, column: pd.Series) -> str | None:
+def _why_unused(column: pd.Series) -> str | None:
     if column.dtype.kind not in "iuf":
         is_text = pd.api.types.is_string_dtype(column.dtype)
         if not is_text or not pd.to_numeric(column, errors="coerce").count() > column.count() / 2:
             return "for holding no numbers"
-    if names.names_identifier(label) or names.names_flag(label):
+    if is_label(column):
         return "as identifiers or flags"
     if column.dtype.kind in "iuf" and column.is_monotonic_increasing:
         steps = np.diff(column.to_numpy(dtype=np.float64))
-        if names.names_time(label) or (steps == 1).all():
+        if steps[0] > 0 and np.allclose(steps, steps[0]):
             return "for counting rows or time"
     return None
 

@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,11 +27,14 @@ UNMEASURED = frozenset(
     {"ice", "eqp", "ssn", "bkw", "dis", "rat", "mnt", "fld", "dry", "zfl", "pr", "pmp", "tst"}
 )
 
-# Dashboards and Go write each value in whichever of these units suits its size.
+# Dashboards write each value in whichever unit of one family suits its size.
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "min": 60}
 _SECONDS |= {"mins": 60, "h": 3600, "hour": 3600, "hours": 3600}
-_BYTES = {"B": 1, "kB": 1e3, "KB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12}
-_BYTES |= {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
+_PREFIXES = {"": 1, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
+_PREFIXES |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
+_BASES = ("B", "B/s", "Bps", "b", "b/s", "bps", "bit/s", "W", "Wh", " req/s", " ops/s", "req/s")
+_COUNTS = _PREFIXES | {"Mil": 1e6, "B": 1e9, "Bil": 1e9, "bn": 1e9}
+_FAMILIES = [_SECONDS, *({(p + b).strip(): n for p, n in _PREFIXES.items()} for b in _BASES)]
 
 UNIT = (
     r"[mck]?m|ft|in|cfs|cumecs?|[hk]?pa|[mk]?g|[mnuµ]?s|([kmgt]i?)?b|l"
@@ -37,7 +42,8 @@ UNIT = (
     r"|(m|ft|l)\^?[3³]? ?/ ?s|mm/\w+|km/h|mph|kn|ppb|ppm"
 )
 
-_QUANTITY = re.compile(rf"(.{{0,40}}\d)( ?({UNIT}))", re.IGNORECASE)
+_SCALED = "|".join(filter(None, chain(_COUNTS, *_FAMILIES)))
+_QUANTITY = re.compile(rf"(.{{0,40}}\d) ?((?i:{UNIT})|{_SCALED})")
 _SIGNED = re.compile(
     r"(?P<open>\()?(?P<sign>[-+]?)[$€£¥]? ?(?P<inner>-?)(?P<digits>[\d.,' ]*\d[.,]?)"
     r"(?P<exponent>[eE][-+]?\d{1,3})? ?(?P<unit>[%$€£¥]?)(?P<after>-?)(?(open)\))",
@@ -52,55 +58,48 @@ _TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'"})
 _GROUP_OR_FRACTION = r"^[-+]?([1-9]\d{0,2}\.\d{3}|\d{1,3})$"
 
 
-class Readings(NamedTuple):
+def readings(text: str) -> tuple[float, ...]:
     """A cell's number if the decimal mark is a point, and if it is a comma; NaN if none."""
-
-    point: float
-    comma: float
-
-
-def readings(text: str) -> Readings:
     found = None
     if len(text) <= _LONGEST_NUMBER:
         plain = text if text.isascii() else unicodedata.normalize("NFKC", text)
         found = _SIGNED.fullmatch(plain.translate(_TYPOGRAPHY).strip())
     if found is None:
-        return Readings(np.nan, np.nan)
+        return np.nan, np.nan
     minus = found["open"] or "-" in (found["sign"], found["inner"], found["after"])
     factor = (-1 if minus else 1) * (0.01 if found["unit"] == "%" else 1)
     digits, numbers = found["digits"], []
     for mark, form in _DIGITS.items():
-        if form.fullmatch(digits):
-            whole, _, fraction = digits.partition(mark)
-            spelled = f"0{re.sub('[^0-9]', '', whole)}.{fraction}{found['exponent'] or ''}"
-            numbers.append(factor * float(spelled))
-        else:
-            numbers.append(np.nan)
-    return Readings(*(number if abs(number) != np.inf else np.nan for number in numbers))
+        whole, _, fraction = digits.partition(mark)
+        spelled = f"0{re.sub('[^0-9]', '', whole)}.{fraction}{found['exponent'] or ''}"
+        numbers.append(factor * float(spelled) if form.fullmatch(digits) else np.nan)
+    return tuple(number if abs(number) != np.inf else np.nan for number in numbers)
 
 
 def is_number(text: str) -> bool:
-    point, comma = readings(text)
-    return point == point or comma == comma
+    return any(number == number for number in readings(text))
 
 
-def unit_of(text: str) -> str | None:
-    """The unit, with any space before it, of a quantity such as 4.03 m."""
+def numbers_among(words: tuple[str, ...]) -> list[float]:
+    return [readings(word)[0] for word in words if is_number(word)]
+
+
+def split_unit(text: str) -> tuple[str, str]:
+    """The number and the unit of a quantity such as 4.03 m; else the text, and no unit."""
     found = _QUANTITY.fullmatch(text)
     # 5s and 10d are column widths in USGS files.
-    is_width = found and found[2] == "s" and found[1].isdigit()
-    return found[2] if found and not is_width and is_number(found[1]) else None
+    is_quantity = found and not re.fullmatch(r"\d+s", text) and is_number(found[1])
+    return (found[1], found[2]) if found and is_quantity else (text, "")
 
 
-def without_unit(texts: Any, unit: str) -> Any:
-    """A `cleaned` array without `unit`. Other units of time or of bytes are converted to it."""
-    if sizes := next((sizes for sizes in (_SECONDS, _BYTES) if unit.strip() in sizes), None):
-        parts = pc.extract_regex(texts, rf"^(?P<n>-?\d+(?:\.\d+)?) ?(?P<u>{'|'.join(sizes)})$")
-        factors = pa.array([size / sizes[unit.strip()] for size in sizes.values()], pa.float64())
-        factors = factors.take(pc.index_in(pc.struct_field(parts, "u"), pa.array(list(sizes))))
-        numbers = pc.multiply(pc.cast(pc.struct_field(parts, "n"), pa.float64()), factors)
-        texts = pc.coalesce(pc.cast(numbers, texts.type), texts)
-    return pc.replace_substring_regex(texts, rf"(\d)\Q{unit}\E$", r"\1")
+def _unit_sizes(units: Counter[str], unit: str | None) -> tuple[str, dict[str, float]]:
+    """A column's unit, by default its commonest, and the size in it of each that converts to it."""
+    # K alone may be kelvin, and M alone a flag.
+    if {"k", "K"} & units.keys() and len(units) > 1 and units.keys() <= _COUNTS.keys():
+        return "", _COUNTS
+    unit = max(units, key=units.__getitem__, default="") if unit is None else unit
+    sizes = next((family for family in _FAMILIES if unit in family), {unit: 1})
+    return unit, {"": 1} | {other: size / sizes[unit] for other, size in sizes.items()}
 
 
 @dataclass
@@ -112,12 +111,13 @@ class ParsedColumn:
 
     point: NDArray[np.float64]
     comma: NDArray[np.float64] | None = None
-    codes: NDArray[Any] | None = None
-    words: list[str] | None = None
+    codes: Any = None
+    words: list[str] = field(default_factory=list)
     mark: DecimalMark | None = None
     """The decimal mark that some cell proves."""
     doubt: int | None = None
     """The first row, such as 1,234, whose value depends on the decimal mark."""
+    unit: str | None = None
 
     def values(self, mark: DecimalMark) -> NDArray[np.float64]:
         distinct = self.point if mark == "." or self.comma is None else self.comma
@@ -131,7 +131,7 @@ def cleaned(array: Any) -> Any:
     return pc.if_else(absent, None, trimmed) if pc.any(absent).as_py() else trimmed
 
 
-def parse_numbers(texts: Any, points_may_group: bool) -> ParsedColumn:
+def parse_numbers(texts: Any, points_may_group: bool, unit: str | None = None) -> ParsedColumn:
     """Parse a `cleaned` array of text."""
     plain = _cast(texts)
     if plain is not None and not (points_may_group and _all_match(texts, _GROUP_OR_FRACTION)):
@@ -141,7 +141,7 @@ def parse_numbers(texts: Any, points_may_group: bool) -> ParsedColumn:
         plain = _cast(with_points)
         if plain is not None and not _all_match(with_points, _GROUP_OR_FRACTION):
             return ParsedColumn(plain, mark=",")
-    return _parse_distinct(texts)
+    return _parse_distinct(texts, unit)
 
 
 def _cast(texts: Any) -> NDArray[np.float64] | None:
@@ -160,15 +160,20 @@ def _all_match(texts: Any, pattern: str) -> bool:
     )
 
 
-def _parse_distinct(texts: Any) -> ParsedColumn:
+def _parse_distinct(texts: Any, unit: str | None) -> ParsedColumn:
     distinct = pc.unique(texts)
     codes = pc.index_in(texts, distinct).to_numpy(zero_copy_only=False)
     words = [word or "" for word in distinct.to_pylist()]
-    point, comma = np.array([readings(word) for word in words]).reshape(-1, 2).T
     counts = np.bincount(codes, minlength=len(words))
+    quantities, units = list(map(split_unit, words)), Counter[str]()
+    pairs = np.array([readings(number) for number, _ in quantities]).reshape(-1, 2)
+    for at in np.flatnonzero(~np.isnan(pairs).all(axis=1)):
+        units[quantities[at][1]] += counts[at]
+    unit, sizes = _unit_sizes(units, unit)
+    point, comma = pairs.T * [sizes.get(own, np.nan) for _, own in quantities]
     only_point = counts[np.isnan(comma) & ~np.isnan(point)].sum()
     only_comma = counts[np.isnan(point) & ~np.isnan(comma)].sum()
-    numbers = ParsedColumn(point, comma, codes, words)
+    numbers = ParsedColumn(point, comma, codes, words, unit=unit)
     either = np.abs(point - comma) > 0
     if only_point or only_comma:
         numbers.mark = "." if only_point >= only_comma else ","

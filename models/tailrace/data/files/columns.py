@@ -1,7 +1,7 @@
 """Gives each column of a raw table its type, and finds its times, codes and flags."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -15,15 +15,16 @@ from tailrace.data import names
 from tailrace.data.codes import find_codes, without_codes
 from tailrace.data.files import cells, flags
 from tailrace.data.frames import MOST_FLAGS, is_label
-from tailrace.data.notes import KEY, Notes, listed, shown
+from tailrace.data.notes import KEY, Notes, shown
 from tailrace.data.options import DecimalMark, ReadOptions
 from tailrace.data.time.axis import TimeAxis, holds_dates
 from tailrace.data.time.calendars import unfold_days
 from tailrace.errors import InputError
 
 _SAMPLE = 200
-_INTEGER = re.compile(r"-?(0|[1-9]\d*)")
-_NUMERIC_FLAGS = re.compile(r"-?\d+|\d?(,\d?)+")  # The USGS lists several, as in 2,5.
+_LISTED_FLAGS = re.compile(r"\d?(,\d?)+|0\d+")  # The USGS lists several, as in 2,5.
+# A number that shows its decimal mark: 47.25, 0,1234 or -999.000, but not 1.234 or 31.01.2024.
+_SHOWN_MARK = re.compile(r"(?<![\d.,])(?:\d+([.,])(?:\d\d|\d{4,})|-9{3,}([.,])0+)(?![\d.,])")
 _PADDED_OR_LONG = re.compile(r"0\d+|\d{16,}")
 _PRECIPITATION = re.compile(r"precip|prcp|rain|snow|snwd")
 
@@ -58,13 +59,11 @@ class ColumnTyper:
         self._strays_are_gaps = strays_are_gaps
         self._axis = TimeAxis(options)
         self._kinds: dict[str, str] = {}
-        self._units: dict[str, str] = {}
+        self._units: dict[str, str | None] = {}
         self._marks: dict[str, DecimalMark] = {}
         self._codes: dict[str, set[float]] = defaultdict(set)
-        self._missing_words = {word.lower() for word in options.missing}
-        self._missing_numbers = [
-            cells.readings(word).point for word in options.missing if cells.is_number(word)
-        ]
+        self._missing_words = {*map(str.lower, options.missing), *cells.MISSING_NUMBER}
+        self._missing_words |= cells.UNMEASURED
 
     def frame(self, raw: RawTable) -> pd.DataFrame:
         for condition in self.options.where:
@@ -73,22 +72,21 @@ class ColumnTyper:
         frame = pd.DataFrame(columns, index=pd.RangeIndex(raw.rows.size), copy=False)
         del columns
         frame = self._axis.index(frame, raw.place, raw.notes) if len(frame) else frame
+        declared = flags.declared_codes(raw.preamble)
         for name in frame.columns:
             if frame[name].dtype == np.float64 and not is_label(frame[name]):
                 values = frame[name].to_numpy()
-                if codes := self._missing_codes(name, values, raw.notes):
+                if codes := self._missing_codes(name, values, declared, raw.notes):
                     frame[name] = without_codes(values, codes)
         frame.attrs[KEY] = asdict(raw.notes)
-        if not self.options.keep_codes:
-            flags.set_historic_peaks_aside(frame, raw.notes)
-        flags.note_qualifiers(frame, raw.preamble, raw.notes)
+        flags.apply_flags(frame, raw.preamble, raw.notes, self.options.keep_codes)
         flags.note_units(frame, raw.preamble, raw.notes)
         frame.attrs[KEY] = asdict(raw.notes)
         return frame if self.options.time_column else unfold_days(frame)
 
     def _typed(self, raw: RawTable) -> dict[str, Any]:
         typed: dict[str, Any] = {}
-        parsed: dict[str, tuple[Any, cells.ParsedColumn]] = {}
+        parsed: dict[str, cells.ParsedColumn] = {}
         # With commas between fields, nobody writes one thousand as 1.000.
         points_may_group = raw.delimiter != "," or self.options.decimal == ","
         for name in list(raw.columns):
@@ -96,41 +94,31 @@ class ColumnTyper:
             if not (pa.types.is_string(array.type) or pa.types.is_large_string(array.type)):
                 typed[name] = _from_typed(array)
                 continue
-            kind = self._kinds.get(name) or self._kind(name, array)
-            if kind == "dates":
-                typed[name] = _as_text(array, trim=False)
-            elif kind == "text":
-                typed[name] = _as_text(array)
+            kind = self._kinds.get(name) or self._kind(name, array, raw)
+            if kind in ("dates", "text"):
+                typed[name] = _as_text(array, trim=kind == "text")
             elif kind == "booleans":
                 typed[name] = _as_booleans(cells.cleaned(array))
             else:
-                array = cells.cleaned(array)
-                if name in self._units:
-                    array = cells.without_unit(array, self._units[name])
-                typed[name] = None
-                parsed[name] = array, cells.parse_numbers(array, points_may_group)
-        shown_marks = {numbers.mark for _, numbers in parsed.values()} - {None}
-        shown_marks = shown_marks or set(self._marks.values())
-        for name, (array, numbers) in parsed.items():
-            values = self._numbers(name, array, numbers, shown_marks, raw)
-            typed[name] = _as_text(array) if values is None else values
+                typed[name] = array = cells.cleaned(array)
+                parsed[name] = cells.parse_numbers(array, points_may_group, self._units.get(name))
+                self._units.setdefault(name, parsed[name].unit)
+        marks = {numbers.mark for numbers in parsed.values()} - {None} or {*self._marks.values()}
+        for name, numbers in parsed.items():
+            values = self._numbers(name, numbers, marks, raw)
+            typed[name] = _as_text(typed[name]) if values is None else values
         return typed
 
-    def _kind(self, name: str, array: Any) -> str:
-        texts = _sample(array)
-        words = [text for text in texts if not self._is_missing(text)]
-        units = Counter(map(cells.unit_of, words)).most_common(1)
-        if units and units[0][0]:
-            self._units[name] = units[0][0]
-            words = cells.without_unit(pa.array(words), units[0][0]).to_pylist()
-        numbers = [text for text in words if cells.is_number(text)]
-        if not texts:
+    def _kind(self, name: str, array: Any, raw: RawTable) -> str:
+        if not (texts := _sample(array)):
             return "numbers"  # as far as this piece shows
+        words = [text for text in texts if text.lower() not in self._missing_words]
+        numbers = [text for text in words if cells.is_number(cells.split_unit(text)[0])]
         if holds_dates(words):
             kind = "dates"
         elif {text.lower() for text in texts} <= {"true", "false"}:
             kind = "booleans"
-        elif self._holds_text_labels(name, array, numbers):
+        elif _holds_text_labels(name, array, numbers, raw.delimiter):
             kind = "text"
         elif not words:
             kind = "numbers" if "m" not in {text.lower() for text in texts} else "text"
@@ -144,121 +132,101 @@ class ColumnTyper:
         self._kinds[name] = kind
         return kind
 
-    def _holds_text_labels(self, name: str, array: Any, numbers: list[str]) -> bool:
-        """Whether a flag or an identifier has cells that would be lost or damaged as numbers."""
-        if not names.names_flag(name):
-            return names.names_identifier(name) and any(map(_PADDED_OR_LONG.fullmatch, numbers))
-        # Flags are rare, so a sample of the rows may miss them.
-        distinct = pc.unique(cells.cleaned(array)).drop_null()[:_SAMPLE].to_pylist()
-        numbers = [text for text in distinct if cells.is_number(text)]
-        if len(numbers) > MOST_FLAGS or not all(map(_NUMERIC_FLAGS.fullmatch, numbers)):
-            return False
-        words = {text.lower() for text in distinct if not _INTEGER.fullmatch(text)}
-        return "m" in words or bool(words - cells.MISSING_NUMBER - self._missing_words)
-
-    def _is_missing(self, text: str) -> bool:
-        word = text.lower()
-        return (
-            word in cells.MISSING_NUMBER or word in cells.UNMEASURED or word in self._missing_words
-        )
-
     def _numbers(
-        self,
-        name: str,
-        array: Any,
-        numbers: cells.ParsedColumn,
-        shown_marks: set[Any],
-        raw: RawTable,
+        self, name: str, numbers: cells.ParsedColumn, marks: set[Any], raw: RawTable
     ) -> NDArray[np.float64] | None:
         """The column's values, or None with a problem noted if a cell is not one number."""
         label = f"column {shown(name)}"
         mark = self.options.decimal or self._marks.get(name) or numbers.mark
-        if mark is None and numbers.doubt is not None:
-            mark = self._likely_mark(name, array, numbers, shown_marks, raw)
+        if mark is None and (row := numbers.doubt) is not None:
+            mark = next(iter(marks)) if len(marks) == 1 else _likely_mark(name, numbers, row, raw)
             if mark is None:
-                raw.notes.problems[name] = (
-                    f"{label}, {raw.place(numbers.doubt)}: in {shown(array[numbers.doubt].as_py())}"
-                    " the mark could start decimals or group thousands; set decimal (--decimal) to"
-                    " '.' or ','"
-                )
                 return None
         if mark is not None:
             self._marks[name] = mark
         values = numbers.values(mark or ".")
-        if numbers.words is None or numbers.codes is None:
+        if not numbers.words:
             return values
         unread = np.flatnonzero(np.isnan(values))
-        found, first, counts = np.unique(
-            numbers.codes[unread], return_index=True, return_counts=True
-        )
-        unmeasured = []
-        for at in np.argsort(first):
-            word = numbers.words[found[at]]
-            if word == "T" and _PRECIPITATION.search(name.lower()) and not self._is_missing(word):
-                values[numbers.codes == found[at]] = 0.0
-                message = f"{label}: {counts[at]:,} traces (T) were read as 0."
-                raw.notes.notice(name, "traces", message)
-            elif word.lower() in cells.UNMEASURED:
-                unmeasured.append(word)
-            elif not self._is_missing(word):
-                stray = f"{label}, {raw.place(unread[first[at]])}: {shown(word)} is not a number"
+        found = zip(*np.unique(numbers.codes[unread], True, return_counts=True), strict=True)
+        for code, first, count in sorted(found, key=lambda entry: entry[1]):
+            word = numbers.words[code]
+            if word.lower() in cells.UNMEASURED:
+                message = f"{label}: cells marked {shown(word)} were read as missing."
+                raw.notes.notice(name, "unmeasured_values", message)
+            elif word.lower() in self._missing_words:
+                continue
+            elif word == "T" and _PRECIPITATION.search(name.lower()):
+                values[numbers.codes == code] = 0.0
+                raw.notes.notice(name, "traces", f"{label}: {count:,} traces (T) were read as 0.")
+            else:
+                stray = f"{label}, {raw.place(unread[first])}: {shown(word)} is not a number"
                 if not self._strays_are_gaps:
-                    cure = "correct it, or list it under missing (--missing)"
-                    raw.notes.problems.setdefault(name, f"{stray}; {cure}")
+                    # A cell such as ">500" holds a value, and perhaps the largest.
+                    cure = "" if re.search(r"[1-9]", word) else ", or list it under --missing"
+                    raw.notes.problems.setdefault(name, f"{stray}; correct it{cure}")
                     return None
                 raw.notes.notice(name, "stray_cell", f"{stray}, and was taken as a gap.")
-        if unmeasured:
-            message = f"{label}: cells marked {listed(unmeasured)} were read as missing."
-            raw.notes.notice(name, "unmeasured_values", message)
         return values
 
-    def _likely_mark(
-        self,
-        name: str,
-        array: Any,
-        numbers: cells.ParsedColumn,
-        shown_marks: set[Any],
-        raw: RawTable,
-    ) -> DecimalMark | None:
-        """The decimal mark of a column in which every mark is followed by three digits."""
-        if len(shown_marks) == 1:
-            return next(iter(shown_marks))
-        assert numbers.words is not None
-        example = array[numbers.doubt].as_py()
-        seen: DecimalMark = "," if "," in example else "."
-        other: DecimalMark = "." if seen == "," else ","
-        marked = [word for word in numbers.words if seen in word]
-        bare = [word for word in numbers.words if word.lstrip("-").isdigit()]
-        if not any(word.startswith("-") for word in marked):
-            bare = [word for word in bare if word[0] != "-" and word != "999"]  # those are codes
-        # 987 beside 1,234 is a smaller number; 2 beside 1,234 may be one without decimals.
-        hundreds = any(len(word.lstrip("-")) == 3 for word in bare)
-        rounded = 2 * sum(word.endswith("0") for word in marked) > len(marked)
-        if (seen == "," and raw.delimiter == ",") or (hundreds and (seen == "," or rounded)):
-            mark = other
-        elif hundreds or rounded or (seen == "," and raw.delimiter != ";"):
-            return None
-        else:
-            mark = seen
-        if seen == "," or raw.delimiter == ";" or mark != seen:
-            value = numbers.values(mark)[numbers.doubt]
-            message = (
-                f"column {shown(name)}: {shown(example)} was read as {value:.10g}; "
-                "if that is wrong, set decimal."
-            )
-            raw.notes.notice(name, "decimal_mark", message)
-        return mark
-
-    def _missing_codes(self, name: str, values: NDArray[np.float64], notes: Notes) -> list[float]:
-        known = self._codes[name]
+    def _missing_codes(
+        self, name: str, values: NDArray[np.float64], declared: list[float], notes: Notes
+    ) -> list[float]:
+        known, given = self._codes[name], cells.numbers_among(self.options.missing)
         if not self.options.keep_codes:
-            codes = find_codes(without_codes(values, self._missing_numbers))
+            codes = find_codes(without_codes(values, given), declared)
             for code in known & set(codes.doubtful):
                 codes.missing[code] = codes.doubtful.pop(code)
             known.update(codes.missing)
             for notice in codes.notices(f"column {shown(name)}"):
                 notes.notice(name, *notice)
-        return [*known, *self._missing_numbers]
+        return [*known, *given]
+
+
+def _holds_text_labels(name: str, array: Any, numbers: list[str], delimiter: str | None) -> bool:
+    """Whether a flag or an identifier has cells that would be lost or damaged as numbers."""
+    if not names.names_flag(name):
+        return names.names_identifier(name) and any(map(_PADDED_OR_LONG.fullmatch, numbers))
+    # Flags are rare, so a sample of the rows may miss them.
+    distinct = pc.unique(cells.cleaned(array)).drop_null()[:_SAMPLE].to_pylist()
+    words = [text for text in distinct if not re.fullmatch(r"-?(0|[1-9]\d*)", text)]
+    numbers = [text for text in words if cells.is_number(text)]
+    is_listed = all(map(_LISTED_FLAGS.fullmatch, numbers)) and (delimiter != ";" or not numbers)
+    is_word = any(word == "M" or word.lower() not in cells.MISSING_NUMBER for word in words)
+    return is_listed and is_word and len(distinct) - len(words) + len(numbers) <= MOST_FLAGS
+
+
+def _likely_mark(
+    name: str, numbers: cells.ParsedColumn, row: int, raw: RawTable
+) -> DecimalMark | None:
+    """The decimal mark of a column in which every mark is followed by three digits."""
+    example = numbers.words[numbers.codes[row]]
+    seen: DecimalMark = "," if "," in example else "."
+    other: DecimalMark = "." if seen == "," else ","
+    marked = [word for word in numbers.words if seen in word]
+    bare = [word for word in numbers.words if word.lstrip("-").isdigit()]
+    if not any(word.startswith("-") for word in marked):
+        bare = [word for word in bare if word[0] != "-" and word != "999"]  # those are codes
+    # 987 beside 1,234 is a smaller number; 2 beside 1,234 may be one without decimals.
+    hundreds = any(len(word.lstrip("-")) == 3 for word in bare)
+    rounded = 2 * sum(word.endswith("0") for word in marked) > len(marked)
+    above = {"".join(marks) for marks in _SHOWN_MARK.findall(" ".join(raw.preamble + marked))}
+    place = f"column {shown(name)}, {raw.place(row)}"
+    if (seen == "," and raw.delimiter == ",") or (hundreds and (seen == "," or rounded)):
+        mark = other
+    elif above == {seen} or not (hundreds or rounded or (seen == "," and raw.delimiter != ";")):
+        mark = seen
+    else:
+        raw.notes.problems[name] = (
+            f"{place}: in {shown(example)} the mark could start decimals or group thousands; "
+            "set decimal (--decimal) to '.' or ','"
+        )
+        return None
+    if mark != seen or ((seen == "," or raw.delimiter == ";") and above != {seen}):
+        value = numbers.values(mark)[row]
+        message = f"{shown(example)} was read as {value:.10g}; if that is wrong, set decimal."
+        raw.notes.notice(name, "decimal_mark", f"{place}: {message}")
+    return mark
 
 
 def _sample(array: Any) -> list[str]:

@@ -15,6 +15,7 @@ from tailrace.data.files import cells
 from tailrace.data.files.columns import RawTable
 from tailrace.data.files.layout import HEAD_ROWS, Layout, find_layout
 from tailrace.data.files.rows import Row, is_comment, is_value
+from tailrace.data.files.sections import as_table_text
 from tailrace.data.notes import Notes
 from tailrace.data.options import ReadOptions
 from tailrace.errors import InputError
@@ -29,9 +30,9 @@ Block = tuple[list[Any], Any]
 """One Arrow array of text for each column, and the rows' line numbers."""
 
 
-def read_delimited(
-    texts: Iterator[str], options: ReadOptions, whole: bool, notes: Notes
-) -> Iterator[RawTable]:
+def read_delimited(texts: Iterator[str], options: ReadOptions, whole: bool) -> Iterator[RawTable]:
+    notes = Notes()
+    texts = chain([as_table_text(next(texts, ""), notes)], texts)
     text, delimiter, layout, lines_above = _read_head(texts, options)
     body = text.split("\n", lines_above)[-1]
     blocks = _blocks(chain([body], texts), lines_above + 1, delimiter, layout)
@@ -72,7 +73,8 @@ def _read_head(texts: Iterator[str], options: ReadOptions) -> tuple[str, str, La
 def _find_delimiter(lines: list[str]) -> str:
     lines = [line for line in lines if line.strip() and not is_comment([line])]
     late = lines[-40:] if len(lines) > 80 else lines[len(lines) // 2 :]
-    if late and all(cells.unit_of(line.strip()) for line in late):
+    quantities = [cells.split_unit(line.strip()) for line in late]
+    if any(unit for _, unit in quantities) and all(cells.is_number(n) for n, _ in quantities):
         return _NO_DELIMITER
     if all(cells.is_number(line) for line in late):
         # 12,5 is one number, unless a header gives it two names.
@@ -84,6 +86,8 @@ def _find_delimiter(lines: list[str]) -> str:
     offered = [mark for mark in ",;\t|" if 2 * sample.count(mark) > sample.count("\n")] or [" "]
     if len(offered) > 1 and "," in offered and not re.search(r"\D,|,\D", sample):
         offered.remove(",")  # they are decimal marks
+    if offered == ["\t"] and re.search(r"(?m)(^|\t)[-\d.]+ +\d\d? +[-\d.]+[ \t]", sample):
+        return " "  # several numbers between two tabs
     if len(offered) == 1 and offered != [" "]:
         return offered[0]
     import clevercsv  # slow to import
@@ -99,7 +103,7 @@ def _records(text: str, first_line: int, delimiter: str, strict: bool) -> Iterat
     """Each record with the line on which it starts."""
     lines: Iterator[str] = io.StringIO(text)
     if delimiter == " ":
-        lines = (line.strip() + "\n" for line in lines)
+        lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
     # A stray quote in a comment must not swallow the lines after it.
     lines = (line.replace('"', "'") if line.startswith("# ") else line for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -160,35 +164,29 @@ def _regular_block(text: str, line: int, count: int, delimiter: str, width: int)
         return None
     empty = pa.repeat(pa.scalar("", pa.large_string()), count if table.num_columns < width else 0)
     arrays = [column.combine_chunks() for column in table.columns]
-    return arrays + [empty] * (width - len(arrays)), _line_numbers(np.arange(line, line + count))
+    return arrays + [empty] * (width - len(arrays)), np.arange(line, line + count, dtype=np.uint32)
 
 
 def _ragged_block(text: str, line: int, delimiter: str, layout: Layout) -> Block:
     width = len(layout.names)
-    numbers, rows = [], []
+    kept = {}
     for number, row in _records(text, line, delimiter, strict=True):
         if len(row) != width:
             if not any(map(str.strip, row)) or is_comment(row):
                 continue
-            # Between spaces, a field that is left out shifts all those after it.
-            shifted = delimiter == " " and len(row) < width and layout.header is not None
+            shifted = delimiter == " " and len(row) < layout.fewest
             overflows = any(map(str.strip, row[width:]))
-            if (shifted or overflows) and any(map(is_value, row)):
+            if (shifted or overflows) and any(map(is_value, row[width:] or row)):
                 raise InputError(
                     f"line {number} has {len(row)} fields where the table has {width}; "
-                    "correct it, or set delimiter or header_row"
+                    "correct it, or set delimiter or header_row (fixed-width text is not read)"
                 )
-            if overflows:  # a footnote with commas in it
+            if overflows and not any(map(is_value, row)):  # a footnote with commas in it
                 row = [" ".join(row)]
             row = (row + [""] * width)[:width]
-        numbers.append(number)
-        rows.append(row)
-    columns = zip(*rows, strict=True) if rows else [()] * width
-    return [pa.array(column, pa.large_string()) for column in columns], _line_numbers(numbers)
-
-
-def _line_numbers(numbers: Any) -> Any:
-    return np.asarray(numbers, np.min_scalar_type(numbers[-1] if len(numbers) else 0))
+        kept[number] = row
+    columns = zip(*kept.values(), strict=True) if kept else [()] * width
+    return [pa.array(column, pa.large_string()) for column in columns], np.array([*kept], np.uint32)
 
 
 def _joined(blocks: list[Block]) -> Block:

@@ -1,4 +1,4 @@
-"""Qualification codes beside a value, such as "estimated" or "regulated", as notices."""
+"""What a file says of its own values: flags beside them, and codes and units above the table."""
 
 import re
 from collections import Counter
@@ -13,49 +13,58 @@ from tailrace.data.notes import Notes, listed, shown
 _GOOD = {"", "0", "a", "v", "ok", "good", "valid", "verified", "approved", "checked", "false"}
 _FLAG_WORDS = {"cd", "flag", "flags", "qc", "qa", "q", "quality", "qualifier", "qualifiers"}
 _FLAG_WORDS |= {"attributes", "symbol", "code", "codes", "qflag", "data", "sym", "qcode", "qual"}
-_LEGEND_LINE = re.compile(r"[#\s]*(\w{1,3}|[<>])(?: \.\.\. | {2,}| = )(\S.*)")
-_LEGEND_PAIR = re.compile(r"(\w)='([^']+)'")
+_LEGEND_LINE = re.compile(r"[#\s]*(\w{1,3}|[<>])(?: \.\.\. | {2,}| [=-] |: )(\S[^=]*)")
+_LEGEND_PAIR = re.compile(r"\b(\w{1,3}) ?= ?'?([^\W\d][^',;)=]*)")
 _MOST_CODES = 8
+# A flag, or its meaning in the legend, by which a file disowns a value.
+_DISOWNING = re.compile(
+    r"(?i)(do not|don't|not to be) use|(?<!not )\b(fail|reject|invalid|erroneous|wrong|bad\b|spike)"
+    r"|dam.?failure|historic\b|opportunistic"
+)
+# The same where a convention stands for the legend: the flag's name, and its codes.
+_CONVENTIONS = {
+    r"peak cd": r"[37O]",  # USGS: dam failure, historic peak, opportunistic value
+    r".* attributes|q ?flag": r"[DGIKLMNORSTWXZ]",  # NOAA: the quality check that failed
+    r"(.* )?(qartod|qc agg)( .*)?": r"4",
+    r"(use|valid) flag": r"0|(?i:false|no?)",
+    names.DAYS_IN_TOTAL: r"[2-9]|\d\d+",
+}
+_DECLARING = re.compile(r"(?i)null|missing|no.?data|fill.?value|fehl|manquant|\bcodes\b|99\d ?=")
+_CODE = re.compile(r"(?<![\w.-])(-\d+(?:\.\d+)?|99[\d.]*\d|99)(?![\w-])")
 
 
-def note_qualifiers(frame: pd.DataFrame, preamble: list[str], notes: Notes) -> None:
+def declared_codes(preamble: list[str]) -> list[float]:
+    """The numbers that the text above the table gives as standing for no measurement."""
+    lines = [line[:500] for line in preamble if _DECLARING.search(line[:500])]
+    return [float(code) for code in _CODE.findall(" ".join(lines)) if code.count(".") < 2]
+
+
+def apply_flags(frame: pd.DataFrame, preamble: list[str], notes: Notes, keep: bool) -> None:
+    """Leave out the values that their flags disown, unless told to `keep` them; note the others."""
     flags = [name for name in frame.columns if names.names_flag(name) and is_label(frame[name])]
-    measured = measurements(frame) if flags else []
+    measured = [name for name in measurements(frame) if name not in flags] if flags else []
     for flag in flags:
-        for name in _qualified(flag, measured, list(frame.columns)):
-            counts = _count_codes(frame[flag][frame[name].notna().to_numpy()])
-            if not counts:
-                continue
-            legend = _legend(flag, preamble)
-            marks = "; ".join(
-                f"{shown(code)} on {count:,}" + (f" ({legend[code]})" if code in legend else "")
-                for code, count in counts.most_common(_MOST_CODES)
-            )
-            notes.notice(
-                name,
-                "qualified_values",
-                f"Column {shown(flag)} qualifies values of {shown(name)}, which were used as they "
-                f"stand: {marks}.",
-            )
-
-
-def set_historic_peaks_aside(frame: pd.DataFrame, notes: Notes) -> None:
-    """USGS code 7 marks a flood from outside the gauged years, on record because it was large.
-
-    Fitted as one more year, it would stand for all the quiet years that nobody wrote down.
-    """
-    if not {"peak_va", "peak_cd"} <= {*frame.columns}:
-        return
-    marked = frame["peak_cd"].astype(str).str.contains(r"\b7\b", na=False).to_numpy()
-    peaks = frame["peak_va"][marked].dropna()
-    if len(peaks) and frame["peak_va"].dtype.kind in "iuf":
-        frame["peak_va"] = frame["peak_va"].mask(marked)
-        notes.notice(
-            "peak_va",
-            "historic_peaks",
-            f"Left out as historic peaks (code 7): {listed(peaks.tolist())}. To use them, give "
-            "them as historical_peaks, with the historical_years that they stand for.",
-        )
+        legend = _legend(flag, preamble)
+        codes = {cell: _codes(flag, cell) for cell in frame[flag].value_counts().index[:1000]}
+        unfit = [cell for cell in codes if not keep and _disowns(flag, codes[cell], legend)]
+        qualified, is_certain = _qualified(flag, measured, list(frame.columns))
+        for name in qualified:
+            out = (frame[flag].isin(unfit) & frame[name].notna()).to_numpy()
+            if out.any() and frame[name].dtype.kind == "f":
+                marks = _marks(frame[flag][out], codes, legend, set())
+                message = (
+                    f"Left out {out.sum():,} of the values of {shown(name)}, which column "
+                    f"{shown(flag)} marks ({marks}): {listed(frame[name][out].tolist(), 8)}."
+                )
+                if re.search("(?i)historic", marks) or (flag == "peak_cd" and "'7'" in marks):
+                    message += " Give historic peaks as historical_peaks, with historical_years."
+                kind = "historic_peaks" if "historical_peaks" in message else "disowned_values"
+                notes.notice(name, kind, message)
+                frame[name] = frame[name].mask(out)
+            used = frame[flag][frame[name].notna().to_numpy()]
+            if is_certain and (marks := _marks(used, codes, legend, _GOOD)):
+                message = f"qualifies values of {shown(name)}, which were used as they stand"
+                notes.notice(name, "qualified_values", f"Column {shown(flag)} {message}: {marks}.")
 
 
 def note_units(frame: pd.DataFrame, preamble: list[str], notes: Notes) -> None:
@@ -67,40 +76,51 @@ def note_units(frame: pd.DataFrame, preamble: list[str], notes: Notes) -> None:
             notes.notice(found[1], "scaled_units", message)
 
 
-def _qualified(flag: str, measured: list[Any], columns: list[Any]) -> list[Any]:
-    """The columns that a flag qualifies: those it is named after, or else those before it."""
+def _qualified(flag: str, measured: list[Any], columns: list[Any]) -> tuple[list[Any], bool]:
+    """The columns that a flag is named after, or else those before it; and whether that is sure."""
     stem = [word for word in names.plain(flag).split() if word not in _FLAG_WORDS]
-    if stem and not stem[0].isdigit():
-        return [name for name in measured if names.plain(name).split() in (stem, [*stem, "va"])]
+    alike = (name for name in columns if names.plain(name).split() in (stem, [*stem, "va"]))
+    if named := [name for name in alike if name != flag]:
+        return [name for name in named if name in measured], True
+    if not stem and "value" in measured:
+        return ["value"], True
     before = [name for name in measured if columns.index(name) < columns.index(flag)]
-    return before[-1:] if stem else before[:_MOST_CODES] or measured[:1]
+    found = before[-1:] if stem else before[:_MOST_CODES] or measured[:1]
+    return found, not stem or stem[0].isdigit()
 
 
-def _count_codes(flags: pd.Series) -> Counter[str]:
+def _codes(flag: str, cell: Any) -> list[str]:
+    text = f"{cell:g}" if isinstance(cell, float) else str(cell)
+    codes = re.split(r"[,: ]", text) if len(text) < 10 or "," in text else [text]
+    # NOAA: measurement, quality and source flags. Only the second marks a doubt.
+    return codes[1:2] if names.plain(flag).endswith("attributes") else codes
+
+
+def _disowns(flag: str, codes: list[str], legend: dict[str, str]) -> bool:
+    usual = [form for name, form in _CONVENTIONS.items() if re.fullmatch(name, names.plain(flag))]
+    by_convention = any(re.fullmatch(form, code) for form in usual for code in codes)
+    return by_convention or any(_DISOWNING.search(legend.get(code, code)) for code in codes)
+
+
+def _marks(flags: pd.Series, codes: dict[Any, Any], legend: dict[str, str], skip: set[str]) -> str:
+    """The commonest codes, each with its count and meaning."""
     counts: Counter[str] = Counter()
     for cell, count in flags.value_counts().head(1000).items():
-        text = f"{cell:g}" if isinstance(cell, float) else str(cell)
-        codes = re.split(r"[,: ]", text) if len(text) < 12 or "," in text else [text]
-        if names.plain(flags.name).endswith("attributes"):
-            # NOAA: measurement, quality and source flags. Only the second marks a doubt.
-            codes = codes[1:2]
-        counts.update({code: count for code in codes if code.strip().lower() not in _GOOD})
-    return counts
+        counts.update({code: count for code in codes.get(cell, ()) if code.lower() not in skip})
+    return "; ".join(
+        f"{shown(code)} on {count:,}" + (f" ({legend[code]})" if code in legend else "")
+        for code, count in counts.most_common(_MOST_CODES)
+    )
 
 
 def _legend(flag: str, preamble: list[str]) -> dict[str, str]:
     """What the text above the table says each code means, from where it last names the column."""
-    lines = [line[:200] for line in preamble]
-    start = max(
-        (at for at, line in enumerate(lines) if re.search(rf"\b{re.escape(flag)}\b", line)),
-        default=0,
-    )
-    legend: dict[str, str] = {}
-    for line, following in zip(lines[start:], [*lines[start + 1 :], ""], strict=False):
-        if found := _LEGEND_LINE.fullmatch(line.rstrip()):
-            continued = re.match(r"# {8,}(\S.*)", following)
-            meaning = f"{found[2]} {continued[1]}" if continued else found[2]
-            legend.setdefault(found[1], meaning.strip(" ."))
-        for code, meaning in _LEGEND_PAIR.findall(line):
-            legend.setdefault(code, meaning)
+    lines = re.sub(r"\n# {8,}(?=[^\s.]+ [^.])", " ", "\n".join(row[:200] for row in preamble))
+    name = re.sub(r"^column_(\d+)_flag$", r"column \1", flag)
+    mentions = re.finditer(rf"(?i)\b{re.escape(name)}\b", lines)
+    below = lines[max((found.start() for found in mentions), default=0) :].split("\n")
+    legend = dict(_LEGEND_PAIR.findall(below[0]))
+    for line in () if legend else below:
+        found = _LEGEND_LINE.fullmatch(line.rstrip(" ."))
+        legend = dict([(found[1], found[2])] if found else _LEGEND_PAIR.findall(line)) | legend
     return legend

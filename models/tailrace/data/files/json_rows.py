@@ -16,6 +16,9 @@ from tailrace.errors import InputError
 _BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff]|(?://|```)[^\n]*)*+")
 _DECODER = json.JSONDecoder(strict=False)
 _WRAPPERS = frozenset({"data", "rows", "items", "features", "Datapoints", "MetricDataResults"})
+_NEXT_PAGE = re.compile(r'(?i)"rel": "next"|"next_?(page|token|cursor|link|url)*\w{0,6}": "[^"]')
+_TOTAL = re.compile(r'(?:"numberMatched|"total_?[cC]ount|"resultset": [^}]*"count)": (\d{1,15})')
+_FEWEST_ROWS = 10  # of a table under a key that is not one of the wrappers
 _MOST_EMPTY_CELLS = 100  # for each given one
 
 
@@ -48,7 +51,8 @@ def _skip(text: str, at: int) -> int:
 
 def _objects(texts: Iterator[str]) -> Iterator[list[tuple[int, dict[str, Any]]]]:
     """The complete objects of each piece of text, with their lines."""
-    rest, line, failure = "", 1, ""
+    rest, line, failure, count = "", 1, "", 0
+    reply: dict[str, Any] = {}
     for piece in texts:
         text, at, batch = rest + piece, 0, []
         while True:
@@ -68,17 +72,20 @@ def _objects(texts: Iterator[str]) -> Iterator[list[tuple[int, dict[str, Any]]]]
                 ) from None
             if not isinstance(record, dict):
                 raise InputError(f"line {line}: expected a JSON object")
-            batch += [(line, row) for row in _rows_within(record)]
+            rows = _rows_within(record, not count and _skip(text, at) == len(text))
+            reply, count = {} if rows[0] is record else record, count + len(rows)
+            batch += [(line, row) for row in rows]
             line += text.count("\n", start, at)
         rest = text[start:]
         yield batch
     if rest:
         raise InputError(f"the file is not valid JSON at {failure}")
+    _refuse_page(reply, count)
 
 
-def _rows_within(record: dict[str, Any]) -> list[dict[str, Any]]:
+def _rows_within(record: dict[str, Any], is_alone: bool) -> list[dict[str, Any]]:
     """The object itself, or the rows that an API has wrapped in it."""
-    if _WRAPPERS.isdisjoint(record):
+    if not is_alone and _WRAPPERS.isdisjoint(record):
         return [record]
     match record:
         case {"type": "FeatureCollection", "features": [*features]}:
@@ -87,13 +94,55 @@ def _rows_within(record: dict[str, Any]) -> list[dict[str, Any]]:
             rows = _by_time(map(_prometheus_series, _objects_only(found)))
         case {"MetricDataResults": [*found]}:
             rows = _by_time(map(_cloudwatch_series, _objects_only(found)))
-        case {"data": [*rows]} | {"rows": [*rows]} | {"Datapoints": [*rows]}:
+        case {"data": [{}, *_] as rows} | {"rows": [*rows]} | {"Datapoints": [*rows]}:
             pass
         case {"meta": _, "items": [*rows]}:
             pass
         case _:
-            rows = []
+            tables = (
+                [each for each in _tables(record) if len(each) >= _FEWEST_ROWS] if is_alone else []
+            )
+            if len(tables) > 1:
+                raise InputError("the JSON holds several tables; save one of them, or all as CSV")
+            rows = tables[0] if tables else []
     return _objects_only(rows) or [record]
+
+
+def _tables(node: Any, depth: int = 8) -> Iterator[list[Any]]:
+    """Every list of objects, and every object of equally long columns, inside `node`."""
+    parts = list(node.values()) if isinstance(node, dict) else node
+    if not depth or not isinstance(parts, list) or not parts:
+        return
+    lengths = {len(part) if isinstance(part, list | dict) else 0 for part in parts}
+    if node is parts and len(parts) >= _FEWEST_ROWS and _objects_only(parts):
+        yield parts
+    elif node is not parts and 0 < min(lengths) == max(lengths) and (rows := _from_columns(node)):
+        yield rows
+    else:
+        yield from (table for part in parts for table in _tables(part, depth - 1))
+
+
+def _from_columns(columns: dict[str, Any]) -> list[dict[str, Any]]:
+    """Rows from columns that are lists of values, or objects that map each row's key to one."""
+    rows: dict[Any, dict[str, Any]] = {}
+    for name, cells in columns.items():
+        for key, cell in cells.items() if isinstance(cells, dict) else enumerate(cells):
+            if isinstance(cell, list | dict):
+                return []
+            # A key is a row's time, unless it is as short as a row number.
+            rows.setdefault(key, {"time": key} if len(str(key)) > 7 else {})[name] = cell
+    return list(rows.values())
+
+
+def _refuse_page(record: dict[str, Any], count: int) -> None:
+    """Raise if the last reply of a file links to a next page, or counts more rows than came."""
+    about = json.dumps({key: part for key, part in record.items() if key not in _WRAPPERS})
+    total = max(map(int, _TOTAL.findall(about)), default=0)
+    if total > count or _NEXT_PAGE.search(about):
+        raise InputError(
+            f"the file is incomplete: its {count:,} rows are one page of a longer reply; ask for "
+            "all rows at once, or join the pages in one file"
+        )
 
 
 def _objects_only(items: list[Any]) -> list[dict[str, Any]]:

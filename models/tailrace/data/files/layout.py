@@ -1,9 +1,9 @@
-"""Finds the header and the first row of a table, below any titles, comments and units."""
+"""Finds the header and the first row of a table: the largest block of rows that are alike."""
 
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, groupby, islice
 from typing import Any
 
 from tailrace.data import names
@@ -17,7 +17,11 @@ from tailrace.errors import InputError
 MOST_COLUMNS = 20_000
 HEAD_ROWS = 1200
 
-_YEAR_MONTH_DAY = re.compile(r"(1[5-9]|20)\d\d (0?[1-9]|1[0-2]) [0-3]?\d")
+_LARGE_BLOCK = 50
+_TIME_FORMS = {
+    "year": r"(1[5-9]|20)\d\d",
+    "date": r"(1[5-9]|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?|1\d{9}(\.?\d+)?",
+}
 _UNIT = re.compile(
     r"\d+[sdn]|[(\[].*[)\]]|[-=_: ]+|units?|%|(yy|dd|mm|hh)[-/.: ymdhs]{3,}|utc|ts|rn"
     f"|{cells.UNIT}"
@@ -33,6 +37,8 @@ class Layout:
     preamble: list[str]
     unused: set[int]
     """Columns with no name that are dropped: empty ones, and row numbers."""
+    fewest: int
+    """The fields that a row needs if only spaces part them: one left out would shift the rest."""
 
     def table(self, arrays: list[Any], rows: Any, row_word: str, delimiter: str | None) -> RawTable:
         """The data rows among these cells. `arrays` has one Arrow array of text for each name."""
@@ -56,32 +62,27 @@ def find_layout(rows: list[Row], numbers: list[int], header_row: int | None) -> 
     if not body:
         raise InputError("the file is empty")
     kinds = _column_kinds(body)
-    if header_row is None:
-        at, start = _find_header(rows, kinds)
-    elif header_row == 0:
-        at, start = None, _find_header(rows, kinds)[1]
-    elif header_row in numbers:
-        at = numbers.index(header_row)
-        start = at + 1
-        while start < len(rows) and _is_decoration(rows[start], kinds):
-            start += 1
-    else:
+    at, start = _find_header(rows, kinds)
+    if header_row and header_row not in numbers:
         raise InputError(f"header_row is {header_row}, but no row of the file starts there")
+    if header_row:
+        at = numbers.index(header_row)
+        below = range(at + 1, len(rows))
+        start = next((row for row in below if not _is_decoration(rows[row], kinds)), len(rows))
     data = [row for row in rows[start:] if any(row) and not is_comment(row)]
-    header = None if at is None else _aligned(rows[at], data)
-    preamble = [",".join(row) for row in rows[: start if at is None else at]]
-    if at is None or header is None:
-        given = _invented_names(data, kinds)
-    else:
-        given = _told_apart(header, [*rows[at + 1 : start][:3], *rows[max(0, at - 1) : at]])
-        if not given[0] and _holds_date_digits([row[0] for row in data[:100]]):
-            given = ["date", *given[1:]]
+    if at is None or header_row == 0:
+        preamble = [" ".join(row) for row in rows[:start]]
+        given = _invented_names(data, kinds, preamble)
+        return Layout(unique_names(given), start, None, preamble, set(), max(kinds, default=0) + 1)
+    header = _aligned(rows[at], data)
+    given = _told_apart(header, [*rows[at + 1 : start][:3], *rows[max(0, at - 1) : at]])
     unused = {
         column
-        for column, name in enumerate(header or [])
+        for column, name in enumerate(header)
         if not name and _is_empty_or_row_numbers([row[column] for row in data if column < len(row)])
     }
-    return Layout(unique_names(given), start, header, preamble, unused)
+    given = unique_names([given[0] or _time_name(data, kinds), *given[1:]])
+    return Layout(given, start, header, [",".join(row) for row in rows[:at]], unused, len(given))
 
 
 def unique_names(given: list[str]) -> list[str]:
@@ -110,45 +111,66 @@ def _column_kinds(body: list[Row]) -> dict[int, str]:
 
 def _agreement(row: Row, kinds: dict[int, str]) -> tuple[int, int]:
     """How many of a row's cells are the values their columns expect, and how many are not."""
-    found = [(kind_of(row[at]), kind) for at, kind in kinds.items() if at < len(row)]
-    good = sum(kind == wanted or (kind, wanted) == ("number", "date") for kind, wanted in found)
-    return good, sum(kind != "empty" for kind, _ in found) - good
+    given = [(row[at], kind) for at, kind in kinds.items() if at < len(row)]
+    good = sum(kind_of(cell) == kind or cell.isdigit() for cell, kind in given)
+    return good, sum(kind_of(cell) != "empty" for cell, _ in given) - good
+
+
+def _first_row(rows: list[Row], kinds: dict[int, str]) -> int | None:
+    """Where the largest block starts. Like rows above it belong to it: a stray line is no end."""
+    filled = [at for at, row in enumerate(rows) if any(row) and not is_comment(row)]
+    blocks: list[list[int]] = []
+    for is_data, run in groupby(filled, lambda at: _is_data(rows[at], kinds)):
+        if is_data:
+            blocks.append(list(islice(run, _LARGE_BLOCK)))
+            if len(blocks[-1]) == _LARGE_BLOCK:
+                break
+    largest = max(blocks, key=len, default=[])
+    shapes = {_shape(rows[at]) for at in largest}
+    for block in blocks[: blocks.index(largest)] if blocks else ():
+        below = rows[filled[filled.index(block[-1]) + 1]]
+        is_header = _agreement(below, kinds) == (0, max(2, len(kinds)))
+        is_apart = len(block) < 4 and is_header and below not in rows[: block[0]]
+        if not is_apart and any(_shape(rows[at]) in shapes for at in block):
+            return block[0]
+    return largest[0] if blocks else None
+
+
+def _shape(row: Row) -> tuple[str | bool, ...]:
+    """The form of each date, and which of the other cells are text."""
+    return tuple(
+        re.sub(r"\w+", "", cell) if kind_of(cell) == "date" else kind_of(cell) == "text"
+        for cell in row[:INSPECTED_COLUMNS]
+    )
 
 
 def _find_header(rows: list[Row], kinds: dict[int, str]) -> tuple[int | None, int]:
     """The positions of the header, if there is one, and of the first data row."""
-    filled = [at for at, row in enumerate(rows) if any(row)]
-    clean = (at for at in filled if not is_comment(rows[at]) and _is_data(rows[at], kinds))
-    start = next(clean, None)
-    if start is None:  # no numbers or dates at all
-        first = next(at for at in filled if not is_comment(rows[at]))
+    if (start := _first_row(rows, kinds)) is None:  # no numbers or dates at all
+        first = next(at for at, row in enumerate(rows) if any(row) and not is_comment(row))
         return first, first + 1
-    if len(rows[start]) > 1 and [c for c in rows[start] if c] == _counting(rows[start]):
+    data = [row for row in rows[start:] if any(row) and not is_comment(row)]
+    width, named = _used_width(data), [cell for cell in data[0] if cell]
+    if len(data[0]) > 1 and named == [str(number) for number in range(len(named))]:
         return start, start + 1  # pandas numbers the columns of an array
-    width = _used_width([rows[at] for at in filled if at >= start and not is_comment(rows[at])])
-    candidates: list[int] = []
-    for at in reversed([at for at in filled if at < start]):
+    scores: dict[int, tuple[int, ...]] = {}
+    for at in reversed(range(start)):
+        is_settled = any(all(score[:2]) for score in scores.values())
+        if is_settled and (not any(rows[at]) or _is_data(rows[at], kinds)):
+            break
         if _could_be_header(rows[at], width, kinds):
-            candidates.append(at)
+            scores[at] = _header_score(rows[at], kinds)
         elif not (_is_damaged_data(rows[at], kinds) or _is_decoration(rows[at], kinds)):
             break
-    if not candidates:
-        # A lone year or a pair of coordinates above the header looks like data.
-        for at in [at for at in filled if at > start][:4]:
-            if width > 1 and _agreement(rows[at], kinds) == (0, len(kinds)) and at < filled[-1]:
-                below = _find_header(rows[at:], kinds)
-                if below[0] is not None:
-                    return at + below[0], at + below[1]
-        while start > 0 and _agreement(rows[start - 1], kinds)[0] and len(rows[start - 1]) == width:
-            start -= 1
-        return None, start
-    header = max(candidates, key=lambda at: _header_score(rows[at], kinds))
-    damaged = [at for at in range(header + 1, start) if _is_damaged_data(rows[at], kinds)]
-    return header, min(damaged, default=start)
-
-
-def _counting(row: Row) -> Row:
-    return [str(number) for number in range(sum(map(bool, row)))]
+    if scores:
+        header = max(scores, key=scores.__getitem__)
+        damaged = [at for at in range(header + 1, start) if _is_damaged_data(rows[at], kinds)]
+        return header, min(damaged, default=start)
+    if len(data) > 1 and [row for row in data if not row[0]] == data[:1]:
+        return start, start + 1  # pandas leaves the name of its index blank
+    while start > 0 and _agreement(rows[start - 1], kinds)[0] and len(rows[start - 1]) == width:
+        start -= 1
+    return None, start
 
 
 def _is_data(row: Row, kinds: dict[int, str]) -> bool:
@@ -190,7 +212,7 @@ def _could_be_header(row: Row, width: int, kinds: dict[int, str]) -> bool:
     if sum(map(looks_like_date, named)) == 1:  # data, or a line such as "last,2014-09-30"
         return False
     return (
-        len(named) >= min(width, 2, len(kinds))
+        len(named) + (row[:1] == [""] and len(row) == 2) >= min(width, 2, len(kinds))
         and 2 * len(named) >= len(kinds)
         and (len(row) > 1 or width == 1)
     )
@@ -216,9 +238,9 @@ def _aligned(header: Row, data: list[Row]) -> Row:
         header = header[1:]
     header = [header[0].lstrip("# ") or header[0], *header[1:]]
     one_short = bool(data) and all(len(row) == len(header) + 1 and row[-1] for row in data)
-    if one_short and len(data) > 1 and _is_empty_or_row_numbers([row[0] for row in data]):
-        return ["", *header]
-    return header
+    labels = {row[0] for row in data if not re.fullmatch(r"-?\d*\.\d+", row[0])}
+    is_indexed = one_short and 1 < len(data) == len(labels) and not names.names_time(header[0])
+    return ["", *header] if is_indexed else header
 
 
 def _told_apart(header: Row, neighbours: list[Row]) -> Row:
@@ -236,29 +258,23 @@ def _merged_cell(left: str, cell: str) -> str:
     return cell or left
 
 
-def _holds_date_digits(column: list[str]) -> bool:
-    """Such as 202401, 20240131 or Unix times."""
-    form = r"(1[5-9]|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?|1\d{9}(\.?\d+)?"
-    return bool(column) and all(re.fullmatch(form, cell) for cell in column)
+def _time_name(data: list[Row], kinds: dict[int, str]) -> str:
+    """The name for a first column that has none, if it holds times."""
+    first = [row[0] for row in data[:100]]
+    for name, form in _TIME_FORMS.items():
+        is_enough = len(first) > 4 * (name == "year") and len(data[0]) > 1
+        if is_enough and first == sorted(first) and all(re.fullmatch(form, cell) for cell in first):
+            return name
+    return "date" if kinds.get(0) == "date" else ""
 
 
-def _invented_names(data: list[Row], kinds: dict[int, str]) -> list[str]:
-    """`date` and `value` for a plain series, numbered columns otherwise."""
-    invented = [f"column_{at + 1}" for at in range(max(map(len, data), default=1))]
-    first = [row[0] for row in data]
-    if kinds.get(0) == "date":
-        invented[0] = "date"
-    elif len(invented) > 1 and first == sorted(set(first)):
-        if len(first) > 4 and all(re.fullmatch(r"(1[5-9]|20)\d\d", cell) for cell in first):
-            invented[0] = "year"
-        elif _holds_date_digits(first):
-            invented[0] = "date"
-    for at in range(min(2, len(invented) - 3)):  # perhaps after a station's number
-        if len(data) > 31 and all(
-            _YEAR_MONTH_DAY.fullmatch(" ".join(r[at : at + 3])) for r in data
-        ):
-            invented[: at + 3] = [*["station"] * at, "year", "month", "day"]
-    values = [at for at, kind in kinds.items() if kind == "number" and invented[at][:3] == "col"]
+def _invented_names(data: list[Row], kinds: dict[int, str], preamble: list[str]) -> list[str]:
+    """`date` and `value` for a plain series. Other columns are left to be numbered."""
+    invented = [_time_name(data, kinds), *[""] * (max(map(len, data), default=1) - 1)]
+    for number in re.findall(r"(?i)column (\d{1,3})\b.{0,60}flag", "\n".join(preamble)):
+        if 1 < int(number) <= len(invented):
+            invented[int(number) - 1] = f"column_{number}_flag"
+    values = [at for at, kind in kinds.items() if kind == "number" and invented[at:][:1] == [""]]
     if len(values) == 1:
         invented[values[0]] = "value"
         if values == [1] and len(invented) <= 3 and invented[0] == "date":

@@ -1,6 +1,7 @@
 """Tells rows of data from comments, blank rows, repeated headers, totals and footnotes."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from tailrace.data.notes import shown
 from tailrace.data.time.dates import looks_like_date
 
 INSPECTED_COLUMNS = 60
-_LAST_ROWS = 12
+_LAST_ROWS = 30
 _MOST_SHEET_ROWS = 1 << 20
 
 _COMMENT = r"^\s*(#( |#|$)|//|```|\x1a)"
@@ -33,12 +34,13 @@ def is_value(cell: str) -> bool:
     return kind_of(cell) in ("number", "date")
 
 
+@lru_cache(maxsize=4096)
 def kind_of(cell: str) -> str:
     if cell.lower() in cells.MISSING_NUMBER or cell.lower() in cells.UNMEASURED:
         return "empty"
     if looks_like_date(cell):
         return "date"
-    return "number" if cells.is_number(cell) or cells.unit_of(cell) else "text"
+    return "number" if cells.is_number(cells.split_unit(cell)[0]) else "text"
 
 
 def trim(raw: RawTable, header: Row) -> None:
@@ -109,6 +111,12 @@ def _is_footer(row: Row, above: list[Row], arrays: list[Any]) -> bool:
         at, label = next((at, c) for at, c in enumerate(row) if _SUMMARY.fullmatch(names.plain(c)))
         return pc.sum(pc.equal(arrays[at], label)).as_py() <= 1  # else it is a category
     is_prose = len(row) > 1 and kind_of(label) == "text" and not label[0].isdigit()
+    if (
+        is_prose
+        and at == 0
+        and re.fullmatch(r"\d{4}|\d{6,}|\d+([-/.])\w+\1.*", arrays[0][0].as_py())
+    ):
+        return True  # a word in place of a time, as in a row of statistics
     misplaced = any(is_value(other[at]) for other in above) or ":" in label or label.count(" ") > 3
     is_sparse = 2 * sum(map(bool, row)) <= len(row) and not any(map(is_value, row))
     return is_prose and misplaced and is_sparse

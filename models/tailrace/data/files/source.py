@@ -30,10 +30,7 @@ _SIGNATURES = {
     b"PAR1": "parquet",
     b"ARROW1": "arrow",
     b"\xff\xff\xff\xff": "arrow stream",
-    b"CDF\x01": "netcdf",
-    b"CDF\x02": "netcdf",
-    b"CDF\x05": "netcdf",
-    b"\x89HDF": "netcdf",
+    **dict.fromkeys([b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF"], "netcdf"),
     b"\xd0\xcf\x11\xe0": "workbook",
     b"PK\x03\x04": "zip",
     b"\x1f\x8b": "gzip",
@@ -92,6 +89,8 @@ class Source(io.RawIOBase):
     def texts(self, encoding: str | None) -> Iterator[str]:
         """Pieces of text that end at line ends, all of which are turned into newlines."""
         head = bytes(self._pending)
+        if b"\0" not in head[:4096] and "\ufffd" not in head.decode(errors="replace")[:-1]:
+            encoding = encoding or "utf-8"  # A detector would judge by the first lines alone.
         encoding = encoding or chardet.detect(head, include_encodings=_ENCODINGS)["encoding"]
         decoder = io.IncrementalNewlineDecoder(
             codecs.getincrementaldecoder(encoding or "utf-8")("replace"), translate=True

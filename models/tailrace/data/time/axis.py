@@ -13,14 +13,15 @@ from tailrace.data import names
 from tailrace.data.notes import Notes, Place, shown
 from tailrace.data.options import ReadOptions
 from tailrace.data.time import times
-from tailrace.data.time.dates import CLOCK, DateParser, looks_like_date, parse_clocks
-from tailrace.data.time.stamps import LAST_YEAR, Times, compose
+from tailrace.data.time.dates import CLOCK, ZONE_NAME, DateParser, looks_like_date, parse_clocks
+from tailrace.data.time.stamps import LAST_YEAR, Times, from_fields
 from tailrace.errors import InputError
 
 _SAMPLE = 50
 _SPREADSHEET_DAY_ZERO = np.datetime64("1899-12-30", "us")
 _LAST_SPREADSHEET_DAY = 110_000  # the year 2200
-_CLOCK = re.compile(CLOCK)
+_RANGES = {"month": (0, 12), "day": (0, 31), "day of year": (1, 366), "hour": (0, 2400)}
+_RANGES |= {"minute": (0, 59)}
 _WATER_YEAR = re.compile(r"(?i:wy) ?(\d{4})|(\d{4}) ?[-/\u2013] ?(?:\d\d)?(\d\d)")
 
 
@@ -34,7 +35,8 @@ class TimeAxis:
     """Chooses the time columns on the first piece of a table, and keeps to them after."""
 
     options: ReadOptions = field(default_factory=ReadOptions)
-    columns: list[Any] | None = None
+    columns: dict[Any, str] | None = None
+    """The role of each column of times, the coarsest first."""
     _parser: DateParser | None = None
 
     def index(self, frame: pd.DataFrame, place: Place, notes: Notes) -> pd.DataFrame:
@@ -43,40 +45,40 @@ class TimeAxis:
             self.columns = self._choose(frame)
         if not self.columns:
             return frame
-        first, *others = self.columns
-        if _is_numeric(frame[first]) and others and names.names_year(first):
-            index = pd.Index(_from_parts(frame, self.columns, place), name="time")
+        first, fields = next(iter(self.columns)), {r: frame[n] for n, r in self.columns.items()}
+        if "month" in fields or "day of year" in fields:
+            stamps, first = _from_fields(fields, place), "time"
         else:
             stamps = self._parse(frame[first], place, notes)
-            if others:
-                stamps = times.as_times(stamps) + _clocks(frame[others[0]])
-            is_named = stamps.dtype.kind == "M" or names.names_time(first)
-            index = pd.Index(stamps, name=first if is_named else "year", copy=False)
-            if index.hasnans:
-                row = int(np.argmax(index.isna()))
-                notes.problems[first] = f"column {shown(first)}, {place(row)}: the time is missing"
-        return frame.drop(columns=self.columns).set_axis(index)
+        for role in fields.keys() & {"hour", "minute", "clock", "zone"}:
+            stamps = times.as_times(stamps) + _clocks(fields[role], role)
+        is_named = stamps.dtype.kind == "M" or names.names_time(first)
+        index = pd.Index(stamps, name=first if is_named else "year", copy=False)
+        if index.hasnans:
+            row = int(np.argmax(index.isna()))
+            notes.problems[first] = f"column {shown(first)}, {place(row)}: the time is missing"
+        return frame.drop(columns=list(self.columns)).set_axis(index)
 
-    def _choose(self, frame: pd.DataFrame) -> list[Any]:
-        wanted = self.options.time_column
-        if wanted is not None and wanted.lower() == "none":
-            return []
-        if wanted is not None:
-            chosen = names.find_name(wanted, frame.columns)
-            return _calendar_parts(frame, chosen) or [chosen, *_clock_column(frame, chosen)]
-        dated = [name for name, column in frame.items() if _is_dated(column)]
-        if dated:
-            chosen = max(dated, key=lambda name: _merit_as_times(frame, name))
-            return [chosen, *_clock_column(frame, chosen)]
+    def _choose(self, frame: pd.DataFrame) -> dict[Any, str]:
+        if wanted := self.options.time_column:
+            is_none = wanted.lower() == "none"
+            return {} if is_none else _fields(frame, names.find_name(wanted, frame.columns))
+        if dated := [name for name, column in frame.items() if _is_dated(column)]:
+            return _fields(frame, max(dated, key=lambda name: _merit_as_times(frame, name)))
         for name, column in frame.items():
             if _water_years(column) is not None:
-                return [name]
-            if names.names_time(name) and _holds_years(column, names.names_year(name)):
-                parts = _calendar_parts(frame, name) or [name]
+                return {name: "year"}
+            if _lies_within(column, 1500, 2300) and not names.names_identifier(name):
+                fields = _fields(frame, name)
+                is_daily = {"day", "day of year"} & {*fields.values()}
+                if len(fields) < frame.shape[1] and (is_daily or _counts_years(column)):
+                    return fields
+            if names.names_time(name) and _holds_years(column):
+                fields = _fields(frame, name)
                 ordered = column.is_monotonic_increasing or column.is_monotonic_decreasing
-                if ordered or not frame.duplicated([*parts, *series_labels(frame)]).any():
-                    return parts
-        return []
+                if ordered or not frame.duplicated([*fields, *series_labels(frame)]).any():
+                    return fields
+        return {}
 
     def _parse(self, column: pd.Series, place: Place, notes: Notes) -> NDArray[Any]:
         label = f"column {shown(column.name)}"
@@ -87,8 +89,8 @@ class TimeAxis:
         if not _is_numeric(column):
             self._parser = self._parser or DateParser(label, self.options.date_order)
             return self._parser.parse(pa.array(column.astype("str")), place, notes)
-        numbers = column.to_numpy(np.float64, na_value=np.nan)
-        if _holds_years(column, names.names_year(column.name)):
+        numbers = _floats(column)
+        if _holds_years(column):
             return numbers.astype(np.int64)
         if _holds_day_numbers(column):
             # Spreadsheets count a 29 February 1900 that never was.
@@ -106,8 +108,10 @@ class TimeAxis:
 
 def series_labels(frame: pd.DataFrame) -> list[Any]:
     """The columns that may tell stations or quantities apart, in a table that stacks several."""
-    named = (c for c in frame.columns if names.names_identifier(c) or names.names_quantity(c))
-    return [name for name in named if frame[name].nunique() <= max(1, len(frame) / 5)]
+    tests = (names.names_identifier, names.names_quantity, names.names_record)
+    texts = (n for n, c in frame.items() if not _is_numeric(c) and not names.names_flag(n))
+    named = {*texts, *(name for name in frame.columns if any(test(name) for test in tests))}
+    return [n for n in frame if n in named and frame[n].nunique() <= max(1, len(frame) / 5)]
 
 
 def _is_numeric(column: pd.Series) -> bool:
@@ -134,23 +138,46 @@ def _is_dated(column: pd.Series) -> bool:
         # Digits that are text, as a stray cell leaves them: the parser will name that cell.
         digits = sum(text.isdigit() and len(text) in (4, 8, 10, 12, 14) for text in texts)
         return holds_dates(texts) or (names.names_time(column.name) and 2 * digits > len(texts))
-    if not names.names_time(column.name) or names.names_year(column.name):
-        return False
+    if not names.names_time(column.name):
+        head = _floats(column.iloc[:1000])
+        if head.size < 10 or not head[0] > 150_000 or names.names_identifier(column.name):
+            return False
+        return _in_order(np.diff(head)) and times.from_digits(head) is not None
     numbers = _sample(column).to_numpy(np.float64)
-    if not numbers.size or _holds_years(column, named=False):
+    if not numbers.size or names.names_year(column.name) or _holds_years(column):
         return False
     is_unix = bool(np.abs(numbers).max() > 1e8 and np.isfinite(numbers).all())
     return is_unix or _holds_day_numbers(column) or times.from_digits(numbers) is not None
 
 
-def _holds_years(column: pd.Series, named: bool) -> bool:
+def _holds_years(column: pd.Series) -> bool:
     """Whole numbers that can be years. A column not called year must look like recent ones."""
-    if not _is_numeric(column) or column.empty:
-        return False
-    low, high = (0, LAST_YEAR) if named else (1000, 2500)
-    if not low <= column.min() <= column.max() <= high:
-        return False
-    return bool(np.all(column.to_numpy(np.float64, na_value=np.nan) % 1 == 0))
+    low, high = (0, LAST_YEAR) if names.names_year(column.name) else (1000, 2500)
+    return _lies_within(column, low, high) and bool(np.all(_floats(column) % 1 == 0))
+
+
+def _counts_years(column: pd.Series) -> bool:
+    """Whether a column of any name runs through years, whole or decimal, in small even steps."""
+    steps = np.diff(_floats(column))
+    steps = steps[steps != 0]
+    step = np.median(steps) if steps.size >= 9 else np.inf
+    is_even = np.mean(np.abs(steps - step) <= 0.2 * abs(step)) >= 0.8 if abs(step) <= 1 else False
+    return bool(is_even and (abs(step) == 1 or abs(step) < 0.09 or names.names_time(column.name)))
+
+
+def _lies_within(column: pd.Series, low: float, high: float) -> bool:
+    return _is_numeric(column) and bool(
+        column.count() and low <= column.min() <= column.max() <= high
+    )
+
+
+def _floats(column: pd.Series) -> NDArray[np.float64]:
+    return column.to_numpy(np.float64, na_value=np.nan)
+
+
+def _in_order(steps: NDArray[np.float64]) -> bool:
+    """Whether nearly all steps go one way: those that do not may start another station."""
+    return bool(min(np.sum(steps > 0), np.sum(steps < 0)) * 9 < np.count_nonzero(steps))
 
 
 def _water_years(column: pd.Series) -> NDArray[np.int64] | None:
@@ -180,55 +207,82 @@ def _merit_as_times(frame: pd.DataFrame, name: Any) -> tuple[bool, ...]:
     """A sort key that demotes creation dates, which are constant, and often empty dates."""
     sample = _spread(frame[name])
     is_filled = bool(sample.notna().mean() > 0.9)
-    return sample.nunique() > 1, is_filled, not names.names_bookkeeping(name)
+    is_sure = names.names_time(name) or not _is_numeric(sample)
+    return sample.nunique() > 1, is_filled, not names.names_bookkeeping(name), is_sure
 
 
-def _clock_column(frame: pd.DataFrame, dates: Any) -> list[Any]:
-    """The column with the time of day, where the dates alone would repeat."""
-    head = frame[dates].iloc[:1000]
-    beside = list(frame.columns).index(dates) + 1
-    for at, name in enumerate(frame.columns):
-        column = frame[name]
-        if _is_numeric(column):
-            is_hour = names.plain(name) in names.CALENDAR_PARTS["hour"]
-            if is_hour and not head.is_unique and 0 <= column.min() <= column.max() <= 24:
-                return [name]
-        elif at != beside - 1 and (not head.is_unique or (at == beside and len(head) < 3)):
-            clocks = [_CLOCK.fullmatch(str(cell).strip().lower()) for cell in _sample(column)]
-            if clocks and all(clocks):
-                return [name]
-    return []
+def _fields(frame: pd.DataFrame, first: Any) -> dict[Any, str]:
+    """`first` and the columns that refine its times, each with its role."""
+    is_year = _holds_years(frame[first])
+    found = {first: "year" if is_year else "date"}
+    if is_year:
+        found = _refined(frame, found, "month", "day")
+        # Twelve members or stations a year would pass for months.
+        if len(found) == 2 and names.plain([*found][1]) not in names.CALENDAR_PARTS["month"]:
+            is_monthly = str([*found][1]).startswith("column_") and not frame[first].is_unique
+            found = found if is_monthly else {first: "year"}
+        found = _refined(frame, found, "day of year") if len(found) == 1 else found
+        if not {"day", "day of year"} & {*found.values()}:
+            return found
+    repeats = is_year or len(frame) < 3 or not frame[first].iloc[:1000].is_unique
+    for name, column in frame.items():
+        for role, form in ("clock", CLOCK), ("zone", ZONE_NAME):
+            is_due = repeats if role == "clock" else re.search(r"(?i)tz|zone", str(name))
+            if is_due and not _is_numeric(column) and role not in found.values():
+                cells = [re.fullmatch(form, str(cell).strip().lower()) for cell in _sample(column)]
+                found |= {name: role} if cells and all(cells) else {}
+    is_open = repeats and "clock" not in found.values()
+    return _refined(frame, found, "hour", "minute") if is_open else found
 
 
-def _clocks(column: pd.Series) -> NDArray[np.timedelta64]:
-    if _is_numeric(column):
-        return (column.fillna(0).to_numpy(np.float64) * 3600).astype("timedelta64[s]")
-    return parse_clocks(pa.array(column.astype("str")))
-
-
-def _calendar_parts(frame: pd.DataFrame, year: Any) -> list[Any]:
-    """The year, month, day, hour and minute columns, as far as the table has them."""
-    parts = [year]
-    for spellings, largest in zip(names.CALENDAR_PARTS.values(), (12, 31, 24, 59), strict=True):
-        found = [
-            name
-            for name in frame.columns
-            if names.plain(name) in spellings or (largest == 59 and name == "mm")
-            if name not in parts and _is_numeric(frame[name]) and frame[name].max() <= largest
-        ]
-        if not found or not names.names_year(year):
+def _refined(frame: pd.DataFrame, found: dict[Any, str], *roles: str) -> dict[Any, str]:
+    """`found` and a column for each role in turn: one named so, or the next if it counts so."""
+    found, head = dict(found), frame.iloc[:20_000]
+    for role in roles:
+        named = [name for name in head if names.plain(name) in names.CALENDAR_PARTS[role]]
+        beside = head.columns[head.columns.get_loc([*found][-1]) :][1:2]
+        for name in (name for name in [*named, *beside] if name not in found):
+            fits = _lies_within(frame[name], *_RANGES[role])
+            if fits and role == "day of year" and head[name].max() == 31:
+                continue  # the days of a month, in a table with a column for each month
+            if fits and (name in named or _counts(head, [*found], name, role)):
+                found[name] = role
+                break
+        else:
             break
-        parts.append(found[0])
-    return parts if len(parts) > 1 else []
+    return found
 
 
-def _from_parts(frame: pd.DataFrame, parts: list[Any], place: Place) -> Times:
-    given = [frame[name].to_numpy(np.float64, na_value=np.nan) for name in parts]
-    year, month, day, hour, minute = given + [np.zeros(1)] * (5 - len(given))
-    # As in dates written whole, a month, day or hour that is not known counts as the first.
-    seconds = np.nan_to_num(hour) * 3600 + np.nan_to_num(minute) * 60
-    stamps = compose(year, np.fmax(month, 1), np.fmax(day, 1), seconds)
+def _counts(frame: pd.DataFrame, coarser: list[Any], name: Any, role: str) -> bool:
+    """Whether a column runs through the values of a `role` while the coarser times stand still."""
+    values, keys = _floats(frame[name]), frame[coarser].to_numpy()
+    if np.any(values % 1 != 0) or name in series_labels(frame[[name]]):
+        return False
+    still = (keys[1:] == keys[:-1]).all(axis=1)
+    if role in ("month", "day") and len(values) > 31 and str(name).startswith("column_"):
+        return bool(values.max() > 27 if role == "day" else values.min() >= 1)
+    if role == "hour" and (values.min() > 600 or (values.max() > 24 and any(values % 100 > 59))):
+        return False
+    reach = {"month": 2, "day": 28, "day of year": 100, "hour": 12, "minute": 30}[role]
+    steps = np.diff(values)[still]
+    return bool(values.max() >= reach and 3 * steps.size > len(values) and _in_order(steps))
+
+
+def _clocks(column: pd.Series, role: str) -> NDArray[np.timedelta64]:
+    if not _is_numeric(column):
+        return parse_clocks(pa.array(column.astype("str")))
+    count = np.nan_to_num(_floats(column))
+    if role == "hour":  # or hours and minutes, as in 0630
+        count = count * 60 if count.max() <= 24 else count // 100 * 60 + count % 100
+    return (count * 60).astype("timedelta64[s]")
+
+
+def _from_fields(fields: dict[str, pd.Series], place: Place) -> Times:
+    given = {role: _floats(column) for role, column in fields.items() if _is_numeric(column)}
+    # As in dates written whole, a month or day that is not known counts as the first.
+    month, day, count = (np.fmax(given.get(r, 1), 1) for r in ("month", "day", "day of year"))
+    stamps = from_fields(given["year"], month, day, (count - 1) * 86_400)
     if (bad := np.flatnonzero(np.isnat(stamps))).size:
-        fields = ", ".join(f"{n} {v[bad[0]]:g}" for n, v in zip(parts, given, strict=True))
-        raise InputError(f"{place(bad[0])}: {fields} is not a date")
+        spelled = ", ".join(f"{fields[role].name} {given[role][bad[0]]:g}" for role in given)
+        raise InputError(f"{place(bad[0])}: {spelled} is not a date")
     return stamps

@@ -26,9 +26,9 @@ def unfold_days(frame: pd.DataFrame) -> pd.DataFrame:
             return frame
         name, columns = found
         stamps = compose(_column(starts.year), _column(starts.month), _DAYS, 0)
-    elif (columns := _month_columns(frame)) and (day := _day_column(frame)) is not None:
-        months = np.array([month_named(name) for name in columns])
-        name, stamps = "value", compose(_column(frame.index), months, _column(day), 0)
+    elif (months := _month_columns(frame)) and (day := _day_column(frame)) is not None:
+        name, columns = "value", list(months)
+        stamps = compose(_column(frame.index), np.array([*months.values()]), _column(day), 0)
     else:
         return frame
     # What shows a calendar is that 30 February and its like are left empty.
@@ -40,10 +40,10 @@ def unfold_days(frame: pd.DataFrame) -> pd.DataFrame:
 
 def unfold_months(frame: pd.DataFrame) -> pd.DataFrame:
     """Monthly values from rows of years by 12 months; else `frame`."""
-    if not (columns := _month_columns(frame)):
+    if not (found := _month_columns(frame)) or not notes_of(frame).named:
         return frame
     # Columns from October to September are a water year, which is named after its end.
-    months = np.array([month_named(name) for name in columns])
+    columns, months = list(found), np.array([*found.values()])
     stamps = compose(_column(frame.index) - (months > months[-1]), months, 1, 0)
     return _unfolded(frame, columns, stamps, "value", "monthly")
 
@@ -65,15 +65,18 @@ def _day_columns(frame: pd.DataFrame) -> tuple[str, list[Any]] | None:
     return stem, list(groups[whole[0]].values())
 
 
-def _month_columns(frame: pd.DataFrame) -> list[Any]:
+def _month_columns(frame: pd.DataFrame) -> dict[Any, int]:
     if frame.index.dtype.kind not in "iu" or frame.index.name is None:
-        return []
-    columns = [name for name in frame.columns if month_named(name)]
-    return columns if sorted(map(month_named, columns)) == _MONTHS.tolist() else []
+        return {}
+    months = {name: month_named(name) for name in frame.columns if month_named(name)}
+    if not notes_of(frame).named and frame.shape[1] == 13 and not frame.index.is_unique:
+        months = dict(zip(frame.columns[1:], _MONTHS.tolist(), strict=True))  # after the day
+    return months if sorted(months.values()) == _MONTHS.tolist() else {}
 
 
 def _day_column(frame: pd.DataFrame) -> pd.Series | None:
-    days = (c for name, c in frame.items() if names.plain(name) in names.CALENDAR_PARTS["day"])
+    spellings = (*names.CALENDAR_PARTS["day"], "column 2")
+    days = (column for name, column in frame.items() if names.plain(name) in spellings)
     return next((column for column in days if column.dtype.kind in "iuf"), None)
 
 

@@ -1,6 +1,7 @@
 """Dates as people and agencies write them. Day and month are never guessed."""
 
 import re
+from collections import ChainMap
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -12,15 +13,22 @@ from numpy.typing import NDArray
 
 from tailrace.data.notes import Notes, Place, shown
 from tailrace.data.options import DateOrder
-from tailrace.data.time.stamps import MICROSECONDS, NOT_A_TIME, Times, compose
+from tailrace.data.time.stamps import MICROSECONDS, NOT_A_TIME, Times, from_fields
 from tailrace.errors import InputError
 
 CLOCK = (
     r"(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
     r" ?(?P<half>[ap]\.?m\.?)?"
 )
-_LOCAL_ZONE = r"[a-z]{1,3}t|mes?z"  # names such as CST and IST have several meanings
-_ZONE = rf" ?(?:z|utc|{_LOCAL_ZONE})?(?:(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?"
+# Hours east of UTC. CST, BST and IST have several meanings, which only a name beside them settles.
+_ZONES = {"z": 0, "ut": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "mez": 1, "cest": 2}
+_ZONES |= {"mesz": 2, "eet": 2, "eest": 3, "jst": 9, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13}
+_ZONES |= {"edt": -4, "est": -5, "cdt": -5, "mdt": -6, "mst": -7, "pdt": -7, "pst": -8, "hst": -10}
+_ZONES |= {"akdt": -8, "akst": -9}
+_SETTLED_BY = {"cdt": {"cst": -6}, "gmt": {"bst": 1}}
+ZONE_NAME = "|".join([*_ZONES, "cst", "bst", "ist"])
+_OFFSET = r"(?P<sign>[+-])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?"
+_ZONE = rf" ?(?P<zone>z|utc|[a-z]{{1,3}}t|mes?z)?(?:{_OFFSET})?"
 _TIME = rf"(?:(?:t|,? +|_){CLOCK}{_ZONE}|z)?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _MONTH_NAMES = [
@@ -48,9 +56,9 @@ _FORMS = [
     rf"{_WEEKDAY}{_NAME}[-/ ]{_DAY}[-/, ]+(?P<year>\d{{4}}|\d\d){_TIME}",
     rf"(?P<year>\d{{4}})[-/ ]{_NAME}(?:[-/ ](?P<day>\d\d?))?{_TIME}",
     rf"{_NAME}[-/ ](?P<year>\d{{4}})",
-    r"(?P<year>\d{4})[-/](?P<month>0\d|1[0-2])",
+    r"(?P<year>\d{4})[-/m](?P<month>0\d|1[0-2])",
     r"(?P<month>\d\d?)/(?P<year>\d{4})",
-    r"(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d)[t ](?P<hour>\d\d)",
+    r"(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d)[-t _:](?P<hour>\d\d)",
     # Bare digits come last: they are dates only in a column known to hold times.
     r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)"
     r"(?:[t ]?(?P<hour>\d\d)(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d))?)?z?)?",
@@ -150,9 +158,9 @@ class DateParser:
 
 
 def parse_clocks(texts: Any) -> NDArray[np.timedelta64]:
-    """Times of day such as 6:30 or 11:15:02 pm. Anything else counts as midnight."""
+    """Times since midnight UTC, from 6:30, 11:15:02 pm or a zone's name. Anything else is 0."""
     cleaned = pc.utf8_lower(pc.utf8_trim_whitespace(texts))
-    parts = _extract(cleaned, np.arange(len(texts)), [CLOCK])
+    parts = _extract(cleaned, np.arange(len(texts)), [f"(?:{CLOCK})?{_ZONE}"])
     return np.round(np.nan_to_num(_seconds(parts, len(texts))) * 1e6).astype("timedelta64[us]")
 
 
@@ -168,7 +176,8 @@ def _extract(texts: Any, rows: NDArray[np.intp], forms: list[str] = _FORMS) -> P
         for field in found.type if matched.any() else ():
             coded = pc.dictionary_encode(pc.struct_field(found, field.name))
             coded = coded.combine_chunks() if isinstance(coded, pa.ChunkedArray) else coded
-            numbers = np.array([_number(field.name, t) for t in coded.dictionary.to_pylist()])
+            words = coded.dictionary.to_pylist()
+            numbers = np.array([_number(field.name, word, words) for word in words])
             if not np.isnan(numbers).all():
                 name = "month" if field.name == "name" else field.name
                 column = parts.setdefault(name, np.full(len(texts), np.nan))
@@ -177,9 +186,15 @@ def _extract(texts: Any, rows: NDArray[np.intp], forms: list[str] = _FORMS) -> P
     return parts
 
 
-def _number(field: str, text: str) -> float:
+def _number(field: str, text: str, others: list[str]) -> float:
     if not text:
         return np.nan
+    if field == "zone":
+        zones = ChainMap(_ZONES, *(_SETTLED_BY.get(other, {}) for other in others))
+        if text not in zones:
+            cure = "write it as an offset, such as +08:00, or remove it"
+            raise InputError(f"the time zone {text.upper()} has no single meaning; {cure}")
+        return zones[text]
     if field == "name":
         return _MONTHS[text]
     if field in ("half", "sign", "mark"):
@@ -202,18 +217,19 @@ def _assemble(parts: Parts, size: int) -> Times:
         return np.full(size, NOT_A_TIME, MICROSECONDS)
     # The USGS writes 00 for a month or day that is not known.
     month, day = (np.fmax(parts.get(name, np.ones(size)), 1) for name in ("month", "day"))
-    return compose(_full_years(parts["year"]), month, day, _seconds(parts, size))
+    return from_fields(_full_years(parts["year"]), month, day, _seconds(parts, size))
 
 
 def _seconds(parts: Parts, size: int) -> NDArray[np.float64]:
     """Seconds from midnight UTC, or NaN for a time that no clock shows."""
-    hour, minute, second, zone_hour, zone_minute, west = (
+    hour, minute, second, zone_hour, zone_minute, west, zone = (
         np.nan_to_num(parts[name]) if name in parts else np.zeros(size)
-        for name in ("hour", "minute", "second", "zone_hour", "zone_minute", "sign")
+        for name in ("hour", "minute", "second", "zone_hour", "zone_minute", "sign", "zone")
     )
     if "half" in parts:
         hour = np.where(np.isnan(parts["half"]) | (hour > 12), hour, hour % 12 + 12 * parts["half"])
     offset = (1 - 2 * west) * (zone_hour * 3600 + zone_minute * 60)
+    offset = np.where(offset == 0, zone * 3600, offset)
     seconds = hour * 3600 + minute * 60 + second
     return np.where((seconds > 86_400) | (minute > 59) | (second >= 61), np.nan, seconds - offset)
 

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.data.notes import Notes, Place, position, shown
-from tailrace.data.time.stamps import LAST_YEAR, MICROSECONDS, NOT_A_TIME, Times, compose
+from tailrace.data.time import stamps
+from tailrace.data.time.stamps import LAST_YEAR, MICROSECONDS, NOT_A_TIME, Times
 from tailrace.errors import InputError
 
 _MICROSECONDS_A_DAY = 86_400_000_000
@@ -49,9 +50,7 @@ def from_numbers(numbers: NDArray[Any], label: str = "times", place: Place = pos
 
 
 def from_years(years: NDArray[Any]) -> Times:
-    whole = np.floor(years)
-    start, end = compose(whole, 1, 1, 0), compose(whole + 1, 1, 1, 0)
-    return start + (end - start) * (years - whole)
+    return stamps.within_year(np.floor(years), years % 1)
 
 
 def from_digits(numbers: NDArray[Any]) -> Times | None:
@@ -68,7 +67,7 @@ def from_digits(numbers: NDArray[Any]) -> Times | None:
     second, minute, hour, day, month = fields
     valid = (hour <= 24) & (minute < 60) & (second < 60) & (rest >= 1000) & (rest < 2600)
     seconds = np.where(valid, hour * 3600 + minute * 60 + second, np.nan)
-    times = compose(rest, month, day if width > 6 else 1, seconds)
+    times = stamps.from_fields(rest, month, day if width > 6 else 1, seconds)
     failures = known.size - int(np.sum(~np.isnat(times)))
     # Ten digits may be Unix seconds as well. Those end in any two digits, and hours do not.
     if width == 10 and (failures or np.nanmin(rest) < 1850):
@@ -133,9 +132,8 @@ def _as_text(item: Any, row: int) -> str | None:
 
 
 def _moment(item: Any, row: int) -> np.datetime64:
-    if item is None or type(item).__name__ in ("NaTType", "NAType"):
-        return NOT_A_TIME
-    if isinstance(item, float) and item != item:
+    is_nan = isinstance(item, float) and item != item
+    if item is None or is_nan or type(item).__name__ in ("NaTType", "NAType"):
         return NOT_A_TIME
     if isinstance(item, datetime):
         return np.datetime64(_microseconds(item), "us")
