@@ -8,6 +8,7 @@ from pathlib import Path
 import typer
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 
+from reference.python import sections
 from tailrace.data.options import ReadOptions
 from tailrace.tasks.table import METHODS, TASKS
 from tailrace_service import cli
@@ -248,7 +249,13 @@ def training():
     return _page("Training options", lead, parts)
 
 
+def python():
+    lead = "The public names. `help` shows the same, and an editor completes every setting."
+    return _page("Python", lead, list(sections()))
+
+
 PAGES = {
+    "python.md": python,
     "rest.md": rest,
     "grpc.md": grpc,
     "cli.md": commands,

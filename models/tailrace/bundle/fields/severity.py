@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from tailrace.bundle.fields.schema import Grid
 from tailrace.data.names import find_name
-from tailrace.data.notes import listed
+from tailrace.data.notes import listed, shown
 from tailrace.errors import InputError
 from tailrace.schema import Number
 
@@ -114,13 +114,13 @@ class Severity(NamedTuple):
 
 
 def _weights(choice: str | dict[str, float] | list[float], names: Sequence[str]) -> np.ndarray:
-    if isinstance(choice, str):
-        choice = {choice: 1.0}
-    if isinstance(choice, dict):
+    if isinstance(choice, str | dict):
+        is_name = isinstance(choice, str)
         try:
-            weights = by_column(choice, names)
+            weights = by_column({choice: 1.0} if isinstance(choice, str) else choice, names)
         except InputError as error:
-            raise InputError(f"severity is not sum, mean, max or min, and {error}") from None
+            other = f" {shown(choice)} is not sum, mean, max or min, and" if is_name else ":"
+            raise InputError(f"severity{other} {error}") from None
         choice = [weights.get(name, 0.0) for name in names]
     if len(choice) != len(names):
         raise InputError(f"severity has {len(choice):,} weights for {len(names):,} columns")
