@@ -116,6 +116,21 @@ def peaks(folder: Path) -> Iterator[Case]:
         yield f"Leeds {season}", [f.scale for f in fits] + [f.shape for f in fits], scales + shapes
 
 
+def bulletin_17c(folder: Path) -> Iterator[tuple[str, list[float], list[float]]]:
+    """Examples 1 and 2. The bulletin's floods of the Moose River are those of its station skew."""
+    table = tailrace.read(folder / "records" / "bulletin17c_examples.csv")
+    moose, orestimba = (
+        table.loc[table["river"] == name, "flow"].to_numpy() for name in ("moose", "orestimba")
+    )
+    fit = tailrace.fit(moose, distribution="lp3", regional_skew=0.44, regional_skew_mse=0.078)
+    yield "Moose River, weighted skew", [*fit.parameters()], [3.3286, 0.1403, 0.421]
+    levels = tailrace.fit(moose, distribution="lp3").return_level([10, 100, 500]).level
+    yield "Moose River, floods", [*levels], [3261, 4957, 6313]
+    fit = tailrace.fit(orestimba, distribution="lp3")
+    found = [*fit.parameters(), *fit.return_level([10, 100, 500]).level]
+    yield "Orestimba Creek", found, [3.0227, 0.6821, -0.929, 6328, 13_820, 18_150]
+
+
 def agrees(found: float, expected: float) -> bool:
     return abs(found - expected) <= max(0.001, 0.001 * abs(expected)) or round(found, 2) == expected
 
@@ -125,7 +140,7 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, required=True)
     data = parser.parse_args().data
     outcomes = []
-    for label, found, expected in (*maxima(data), *peaks(data)):
+    for label, found, expected in (*maxima(data), *peaks(data), *bulletin_17c(data)):
         outcomes.append(all(agrees(*pair) for pair in zip(found, expected, strict=True)))
         verdict = "agrees" if outcomes[-1] else f"DIFFERS from {expected}"
         print(f"{label:30} {' '.join(f'{number:.6g}' for number in found)}  {verdict}")

@@ -59,7 +59,9 @@ def test_censored_low_outliers_have_no_say_in_the_fit():
         tailrace.fit([*BIG_SANDY, low], distribution="lp3", censor_below=1000) for low in (3, 900)
     ]
     assert fits[0].parameters() == fits[1].parameters()
-    assert fits[0].shape > tailrace.fit([*BIG_SANDY, 3], distribution="lp3").shape + 2
+    assert (
+        fits[0].shape > tailrace.fit([*BIG_SANDY, 3], distribution="lp3", censor_below=0).shape + 2
+    )
 
 
 def region(scales):

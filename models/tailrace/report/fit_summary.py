@@ -21,6 +21,7 @@ from tailrace.tails.answer_schema import LevelsAnswer
 from tailrace.tails.fit.answer import levels_answer
 from tailrace.tails.fit.queries import runs_dry
 from tailrace.tails.fit.result import Fit
+from tailrace.tails.records.history import historical_spans
 from tailrace.tails.records.record import YEAR, to_dates
 from tailrace.tails.settings import LevelQuery
 
@@ -152,8 +153,8 @@ def _facts(fit: Fit, answer: LevelsAnswer, spread: float) -> list[tuple[str, str
     facts.append(("Data", data))
     if fit.given.pool:
         facts.append(("Pooled with", some_names(fit.given.pool)))
-    if history := fit.given.historical_years:
-        peaks = len(fit.given.historical_peaks)
+    if spans := historical_spans(fit.given):
+        history, peaks = sum(span.years for span in spans), sum(s.years - s.below for s in spans)
         facts.append(("History", f"{peaks} of those are from {history} more years"))
 
     fine = formatter(spread / 10)

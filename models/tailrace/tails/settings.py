@@ -21,6 +21,44 @@ Month = Annotated[Count, Field(ge=1, le=12)]
 CovariateNames = Annotated[tuple[str, ...], Field(max_length=8)]
 
 
+class FlowInterval(Options):
+    """A peak that is known only to lie in a range. It may be written as [lower, upper]."""
+
+    lower: Number | None = None
+    """Leave it out if the peak is only known to be below `upper`."""
+    upper: Number | None = None
+    """Leave it out if the peak is only known to be above `lower`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_pair(cls, given: object) -> object:
+        is_pair = isinstance(given, list | tuple) and len(given) == 2
+        return dict(zip(("lower", "upper"), given, strict=True)) if is_pair else given  # type: ignore[call-overload]
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> Self:
+        ends = [end for end in (self.lower, self.upper) if end is not None]
+        if not ends or sorted(set(ends)) != ends:
+            raise ValueError("give lower, upper or both, with lower below upper")
+        return self
+
+
+FlowIntervals = Annotated[tuple[FlowInterval, ...], Field(max_length=200)]
+
+
+class HistoricalPeriod(Options):
+    """Years outside the gauged record in which every peak beyond a threshold was noted."""
+
+    years: Annotated[Count, Field(ge=1, le=100_000)]
+    """How many years."""
+    threshold: Number | None = None
+    """The perception threshold; by default the least of the peaks."""
+    peaks: Annotated[tuple[Number, ...], Field(max_length=1000)] = ()
+    """The peaks whose size is known."""
+    intervals: FlowIntervals = ()
+    """The peaks that are known only as a range, for `lp3`."""
+
+
 class FitSettings(Options):
     """How a tail is fitted. Every setting has a default that is chosen from the data."""
 
@@ -80,8 +118,13 @@ class FitSettings(Options):
     """How many years outside the record the historical evidence covers."""
     perception_threshold: Number | None = None
     """The level beyond which every historical peak was noted; by default the least of them."""
+    historical_periods: Annotated[tuple[HistoricalPeriod, ...], Field(max_length=50)] = ()
+    """Further historical periods, each with its own `years`, `threshold` and `peaks`."""
+    flow_intervals: FlowIntervals = ()
+    """Further gauged years whose peak is known only as [lower, upper], for `lp3`."""
     censor_below: Number | None = None
-    """Maxima below this count only as being below it: low outliers, or a gauge's base."""
+    """Maxima below this count only as being below it: low outliers, or a gauge's base. For `lp3`
+    it replaces the multiple Grubbs-Beck test, so 0 keeps every peak but the zeros."""
     regional_skew: Annotated[Number, Field(ge=-3, le=3)] | None = None
     """A regional skew of the logarithms, weighted with the station's own, for `lp3`."""
     regional_skew_mse: Annotated[Number, Field(ge=0, le=100)] | None = None
@@ -120,6 +163,8 @@ class FamilyArguments(TypedDict, total=False):
     historical_peaks: Iterable[float]
     historical_years: int | None
     perception_threshold: float | None
+    historical_periods: Iterable[Mapping[str, object]]
+    flow_intervals: Iterable[Sequence[float | None]]
     censor_below: float | None
     regional_skew: float | None
     regional_skew_mse: float | None

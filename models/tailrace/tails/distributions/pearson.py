@@ -1,10 +1,11 @@
 """Log-Pearson III by the expected moments algorithm (Cohn, Lane and Baier, 1997).
 
 Theta is the mean, the log of the standard deviation and the skew of the base-10 logarithms. Years
-known only to lie below a bound enter the moments by their expected values under the current fit.
+known only to lie below a bound, or in a range, enter the moments by their expected values under the
+current fit.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import special
@@ -42,19 +43,23 @@ def _density(z: np.ndarray, skew: np.ndarray) -> np.ndarray:
     return np.where(x > 0, np.exp(log_density) / np.abs(half_skew), 0.0)
 
 
-def _moments_below(z: np.ndarray, skew: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """E[Z], E[Z^2] and E[Z^3] given Z < z, by parts from ((1 + skew z / 2) f)' = -z f."""
-    below = _chance_above(-z, -skew)
-    edge = (1 + skew * z / 2) * _density(z, skew) / np.maximum(below, 1e-200)
-    first = -edge
-    second = 1 + skew / 2 * first - z * edge
-    third = 2 * first + skew * second - z * z * edge
-    possible = below > 1e-200
-    return (
-        np.where(possible, first, z),
-        np.where(possible, second, z**2),
-        np.where(possible, third, z**3),
+def _moments_within(low: np.ndarray, high: np.ndarray, skew: np.ndarray) -> list[np.ndarray]:
+    """E[Z], E[Z^2] and E[Z^3] given low < Z < high, by parts from ((1 + skew z / 2) f)' = -z f."""
+    # The two chances are taken from the nearer tail, where their difference does not cancel.
+    flip = np.where(low > 0, 1, -1)
+    chance = flip * (
+        _chance_above(flip * low, flip * skew) - _chance_above(flip * high, flip * skew)
     )
+    ends = np.nan_to_num(np.stack(np.broadcast_arrays(low, high)), posinf=1e6, neginf=-1e6)
+    edges = (1 + skew * ends / 2) * _density(ends, skew) / np.maximum(chance, 1e-200)
+    across = [-np.diff(ends**power * edges, axis=0)[0] for power in range(3)]
+    first = across[0]
+    second = 1 + skew / 2 * first + across[1]
+    third = 2 * first + skew * second + across[2]
+    # A range that the distribution does not reach counts as its nearer end.
+    nearest = np.clip(0, low, high)
+    moments = enumerate((first, second, third), 1)
+    return [np.where(chance > 1e-200, moment, nearest**power) for power, moment in moments]
 
 
 def skew_error(years: float, skew: np.ndarray) -> np.ndarray:
@@ -79,6 +84,20 @@ class PearsonModel(FittedDistribution):
     """How many years of each part lie below its bound."""
     station_weight: float = 1.0
     regional_error: float = 0.0
+    ranges: np.ndarray = field(default_factory=lambda: np.empty((0, 2)))
+    """For each further year, the two logs between which its peak is known to lie."""
+
+    @property
+    def classes(self) -> np.ndarray:
+        """The ends of each class of years: below a bound, or below, in or above a range."""
+        cuts = np.pad(self.ranges, [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
+        lows = np.append(np.full(self.bounds.size, -np.inf), cuts[:, :3])
+        return np.stack([lows, np.append(self.bounds, cuts[:, 1:])])
+
+    @property
+    def counts(self) -> np.ndarray:
+        """The record's own years in each of `classes`."""
+        return np.append(self.unseen, np.tile([0, 1, 0], len(self.ranges)))
 
     def transformed(self, levels: np.ndarray, back: bool = False) -> np.ndarray:
         if back:
@@ -104,26 +123,29 @@ class PearsonModel(FittedDistribution):
     def log_likelihood(self) -> float:
         mean, deviation, skew = self.theta[0], np.exp(self.theta[1]), self.theta[2]
         per_value = deviation * np.log(10) * 10 ** (self.sign * self.logs)
-        below = 1 - self.chances(self.bounds, self.theta)
+        within = -np.diff(self.chances(self.classes, self.theta), axis=0)[0]
         with np.errstate(divide="ignore"):
             known = np.log(_density((self.logs - mean) / deviation, skew) / per_value).sum()
-            return float(known + special.xlogy(self.unseen, below).sum())
+            return float(known + special.xlogy(self.counts, within).sum())
 
     def expected_moments(
         self, logs: np.ndarray, unseen: np.ndarray, regional: np.ndarray | float
     ) -> np.ndarray:
-        """Theta for each row of `logs` (NaN is padding) and of `unseen`."""
-        total, known = self.years.sum(), np.sum(~np.isnan(logs), axis=-1)
+        """Theta for each row of `logs` (NaN is padding) and of `unseen`, its years by class."""
+        total, known = self.years.sum() + len(self.ranges), np.sum(~np.isnan(logs), axis=-1)
         origin = np.nansum(logs, axis=-1) / known
         square, cube = (np.nansum((logs - origin[..., None]) ** k, axis=-1) for k in (2, 3))
         mean, deviation, skew = origin, np.sqrt(square / known), np.zeros_like(origin)
-        censored, largest = np.isfinite(self.bounds), np.fmax.reduce(logs, axis=-1)
-        unseen, bounds = unseen[..., censored], self.bounds[censored]
+        censored, largest = np.atleast_2d(unseen).any(axis=0), np.fmax.reduce(logs, axis=-1)
+        unseen, classes = unseen[..., censored], self.classes[:, censored]
+        largest = np.maximum(
+            largest, np.where(unseen, classes[0], -np.inf).max(axis=-1, initial=-np.inf)
+        )
         for _ in range(5000 if logs.ndim == 1 else 300):
-            z = (bounds - mean[..., None]) / deviation[..., None]
+            low, high = ((ends - mean[..., None]) / deviation[..., None] for ends in classes)
             first, second, third = (
                 np.sum(unseen * moment, axis=-1) * deviation ** (power + 1)
-                for power, moment in enumerate(_moments_below(z, skew[..., None]))
+                for power, moment in enumerate(_moments_within(low, high, skew[..., None]))
             )
             shift = (known * (origin - mean) + first) / total
             apart, hidden = origin - mean - shift, total - known
@@ -143,7 +165,7 @@ class PearsonModel(FittedDistribution):
         return np.stack([mean, np.log(deviation), skew], axis=-1)
 
     def simulate(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The known logs and the unseen years of `count` records like this one."""
+        """The known logs, and the years in each class, of `count` records like this one."""
         bound_work(self.logs.size, 10 * count, "a simulation")
         chances = self.chances(self.bounds, self.theta)
         seen = rng.binomial(self.years, chances, (count, self.years.size))
@@ -152,7 +174,11 @@ class PearsonModel(FittedDistribution):
         for chance, sizes in zip(chances, seen.T, strict=True):
             z = _exceeded_by(chance * (1 - rng.random((count, sizes.max()))), self.theta[2])
             parts.append(np.where(np.arange(sizes.max()) < sizes[:, None], z, np.nan))
-        return self.theta[0] + np.exp(self.theta[1]) * np.hstack(parts), self.years - seen
+        # A simulated peak of a year with a range is known only to be below, in or above it.
+        beyond = rng.random((count, len(self.ranges), 1)) < self.chances(self.ranges, self.theta)
+        classed = (beyond.sum(axis=-1, keepdims=True) == np.arange(3)).reshape(count, -1)
+        logs = self.theta[0] + np.exp(self.theta[1]) * np.hstack(parts)
+        return logs, np.hstack([self.years - seen, classed])
 
     def refits(self, logs: np.ndarray, unseen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Theta for simulated records, each with a regional skew as uncertain as the real one."""
@@ -168,31 +194,37 @@ class PearsonModel(FittedDistribution):
 def fit_pearson(
     peaks: np.ndarray,
     parts: list[tuple[float, int, int]],
+    ranges: np.ndarray,
     sign: float,
     log_units: float,
     regional: tuple[float, float] | None,
 ) -> PearsonModel:
     """Fit peaks times `sign`. A part is a bound (or -inf), its years, and those below it."""
     bounds, years, unseen = map(np.array, zip(*parts, strict=True))
-    if not (sign * np.append(peaks, bounds[np.isfinite(bounds)]) > 0).all():
+    ends = ranges[np.isfinite(ranges) & (ranges != 0)]
+    if not (sign * np.concatenate([peaks, bounds[np.isfinite(bounds)], ends]) > 0).all():
         raise InputError(
             "log-Pearson III takes logarithms, so its extremes must be positive: use gev"
         )
     model = PearsonModel(np.zeros(3), log_units, sign, peaks, bounds, years, unseen)
     bounds = np.where(np.isfinite(bounds), model.transformed(bounds), -np.inf)
-    model = replace(model, logs=model.transformed(peaks), bounds=bounds)
-    model = replace(model, theta=model.expected_moments(model.logs, unseen, 0.0))
+    model = replace(
+        model, logs=model.transformed(peaks), bounds=bounds, ranges=model.transformed(ranges)
+    )
+    model = replace(model, theta=model.expected_moments(model.logs, model.counts, 0.0))
     if regional is None:
         return model
     skew, regional_error = regional
-    station_error = skew_error(years.sum(), model.theta[2])
-    if unseen.any():
+    station_error = skew_error(total := years.sum() + len(ranges), model.theta[2])
+    if model.counts.any():
         # A censored year says less about the skew than a measured one; simulation tells how much.
         rng = np.random.default_rng(0)
-        size = int(min(years.sum(), 1000))
-        whole = replace(model, bounds=np.array([-np.inf]), years=np.array([size]))
+        size = int(min(total, 1000))
+        whole = replace(
+            model, bounds=np.array([-np.inf]), years=np.array([size]), ranges=np.empty((0, 2))
+        )
         variance, whole_variance = (m.replicates(rng, 2000)[:, 2].var() for m in (model, whole))
         station_error = skew_error(size, model.theta[2]) * variance / whole_variance
     weight = float(regional_error / (regional_error + station_error))
     model = replace(model, station_weight=weight, regional_error=regional_error)
-    return replace(model, theta=model.expected_moments(model.logs, unseen, sign * skew))
+    return replace(model, theta=model.expected_moments(model.logs, model.counts, sign * skew))

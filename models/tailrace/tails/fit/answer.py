@@ -15,6 +15,7 @@ from tailrace.tails.fit.queries import (
 )
 from tailrace.tails.fit.result import Fit
 from tailrace.tails.intervals.limits import normal_score
+from tailrace.tails.records.history import historical_spans
 from tailrace.tails.settings import LevelQuery
 
 _SEARCH_STEPS = 30  # level intervals computed in the search for one period's interval
@@ -98,7 +99,7 @@ def _levels(fit: Fit, query: LevelQuery, notices: list[Notice]) -> list[LevelRow
             row["predictive_level"] = level
     _add_design_life(fit, query, levels.level, rows)
     _note_unbounded(np.append(levels.ci_lower, levels.ci_upper), "some levels", notices)
-    known = fit.record_length + (fit.given.historical_years or 0)
+    known = fit.record_length + sum(span.years for span in historical_spans(fit.given))
     if levels.period.max() > _FAR_BEYOND * known and not fit.given.pool:
         message = (
             f"periods over {_FAR_BEYOND * known:.3g} {fit.period_unit} are more than {_FAR_BEYOND} "

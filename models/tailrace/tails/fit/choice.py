@@ -25,6 +25,8 @@ _USED_BY = {
     "shape_covariates": _LIKELIHOODS - {"gumbel"},
     "rate_covariates": {"gpd"},
     "historical_years": _SINGLE | {"lp3"},
+    "historical_periods": _SINGLE | {"lp3"},
+    "flow_intervals": {"lp3"},
     "censor_below": _SINGLE | {"lp3"},
     "regional_skew": {"lp3"},
     "pool": _SINGLE,

@@ -16,6 +16,7 @@ from tailrace.tails.fit.result import Fit
 from tailrace.tails.fit.thresholds import FEWEST_PEAKS
 from tailrace.tails.intervals.limits import normal_score
 from tailrace.tails.levels import Levels
+from tailrace.tails.records.history import HistoricalSpan, historical_spans
 from tailrace.tails.settings import FitSettings, LevelQuery
 
 _MOST_POINTS = 2000
@@ -46,27 +47,40 @@ def _thinned(size: int) -> np.ndarray:
 def _plotting_positions(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
     """The sign-adjusted extremes, largest first, and the log rate at which each was exceeded."""
     given, extremes = fit.given, fit.extremes
-    historical = given.sign * np.array(given.historical_peaks)
-    ordered = np.sort(np.append(extremes, historical))[::-1]
-    ranks = np.arange(1, ordered.size + 1)
+    spans = historical_spans(given)
+    ordered = np.sort(np.concatenate([extremes, *(span.peaks for span in spans)]))[::-1]
     if fit.exceedances:
-        log_rates = np.log((ranks - 0.44) / fit.record_length)
+        log_rates = np.log((np.arange(ordered.size) + 0.56) / fit.record_length)
     else:
-        years = fit.record_length * np.exp(fit.model.log_units)
-        chances = (ranks - 0.44) / (years + 0.12)
-        if given.historical_years:
-            # Hirsch and Stedinger: peaks above the perception threshold rank among all the years.
-            perceived = given.perception_threshold
-            bound = historical.min() if perceived is None else given.sign * perceived
-            above = np.count_nonzero(ordered >= bound)
-            share = above / (years + given.historical_years)
-            rest = years - np.count_nonzero(extremes >= bound)
-            high = share * (ranks - 0.44) / (above + 0.12)
-            low = share + (1 - share) * (ranks - above - 0.44) / (rest + 0.12)
-            chances = np.where(ranks <= above, high, low)
+        chances = _chances_exceeded(
+            extremes, fit.record_length * np.exp(fit.model.log_units), spans
+        )
         log_rates = np.log(-np.log1p(-chances)) + fit.model.log_units
     shown = _thinned(ordered.size)
     return ordered[shown], log_rates[shown]
+
+
+def _chances_exceeded(gauged: np.ndarray, years: float, spans: list[HistoricalSpan]) -> np.ndarray:
+    """Hirsch and Stedinger's positions of the peaks of known size, largest first.
+
+    Peaks between two thresholds rank among the years in which they would have been noted.
+    """
+    # A range ranks by its lower end, and is not drawn.
+    samples = [(-np.inf, years, gauged)]
+    samples += [(s.bound, s.years, np.append(s.peaks, s.intervals[:, 0])) for s in spans]
+    exact = np.concatenate([gauged, *(span.peaks for span in spans)])
+    every = np.sort(np.concatenate([peaks for _, _, peaks in samples]))[::-1]
+    chances, above, top = [], 0.0, np.inf
+    for bound in sorted({bound for bound, _, _ in samples}, reverse=True):
+        at_risk = sum(n - np.sum(peaks >= top) for least, n, peaks in samples if least <= bound)
+        count = np.count_nonzero((every >= bound) & (every < top))
+        share = (1 - above) * count / max(at_risk, 1)
+        step = share / (count + 0.12) if bound > -np.inf else (1 - above) / (at_risk + 0.12)
+        chances.append(above + step * (np.arange(count) + 0.56))
+        above, top = above + share, bound
+    ordered = -np.sort(-exact)
+    ties = np.arange(ordered.size) - np.searchsorted(-ordered, -ordered)
+    return np.concatenate(chances)[np.searchsorted(-every, -ordered) + ties]
 
 
 def observed_levels(fit: Fit) -> Points:

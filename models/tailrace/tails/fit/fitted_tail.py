@@ -9,6 +9,7 @@ from tailrace.tails.distributions.body import Body
 from tailrace.tails.distributions.covariates import Covariates
 from tailrace.tails.distributions.fitted import FittedDistribution, LikelihoodModel
 from tailrace.tails.distributions.likelihood import COUNT
+from tailrace.tails.records.history import historical_spans
 from tailrace.tails.settings import FitSettings
 from tailrace.typing import Floats
 
@@ -69,7 +70,8 @@ class FittedTail:
         """How many maxima or peaks were fitted."""
         if self.distribution == "r_largest" and isinstance(self.model, LikelihoodModel):
             return int(self.model.likelihood.rows[:, COUNT].sum())
-        return self.extremes.size + len(self.given.historical_peaks)
+        historical = sum(span.years - span.below for span in historical_spans(self.given))
+        return self.extremes.size + len(self.given.flow_intervals) + historical
 
     @property
     def rate(self) -> float | None:

@@ -19,6 +19,7 @@ from tailrace.tails.fit.result import Fit
 from tailrace.tails.records.blocks import Blocks, cut_years
 from tailrace.tails.records.checks import check_extremes, note_historic_peaks, note_trend
 from tailrace.tails.records.declustering import cluster_peaks
+from tailrace.tails.records.history import historical_spans, peak_ranges
 from tailrace.tails.records.record import Record, decimal_years, read_record
 from tailrace.tails.settings import FitSettings
 
@@ -150,7 +151,9 @@ def _censor(
     pile = 0 if distribution == "lp3" and ordered[0] == 0 else max(2, size // 4)
     if settings.estimator == "auto" and ordered[0] == 0 and not settings.pool:
         pile = min(pile, max(2, size // 10))
-    if settings.censor_below is not None:
+    if distribution == "lp3" and sign > 0 and ordered[0] >= 0:
+        bound = _low_outlier_bound(record, ordered, quiet, settings.censor_below)
+    elif settings.censor_below is not None:
         bound = sign * settings.censor_below
     elif ordered[pile] == ordered[0] and settings.estimator != "lmoments":
         # The smallest values above the pile go with it, or they would bend the upper tail.
@@ -168,18 +171,33 @@ def _censor(
                 f"{unseen} of {size + quiet} maxima count only as not exceeding {sign * bound:g}"
             )
             record.notices.append(Notice("censored_maxima", message))
-    if years := settings.historical_years:
-        historical = sign * np.array(settings.historical_peaks)
-        perceived = settings.perception_threshold
-        bound = historical.min() if perceived is None else sign * perceived
-        if (historical < bound).any() or historical.size > years:
+    for span in historical_spans(settings):
+        if len(span.intervals) and distribution != "lp3":
             raise InputError(
-                "historical_peaks must all reach perception_threshold, and be no more than "
-                "historical_years"
+                "historical peaks that are known only as a range need distribution lp3"
             )
-        parts.append((bound, years, years - historical.size))
-        ordered = np.sort(np.append(ordered, historical))
+        parts.append((span.bound, span.below + span.peaks.size, span.below))
+        ordered = np.sort(np.append(ordered, span.peaks))
     return ordered, parts
+
+
+def _low_outlier_bound(
+    record: Record, ordered: np.ndarray, quiet: int, given: float | None
+) -> float:
+    """The least peak that Bulletin 17C uses by its size. `quiet` years had no flood at all."""
+    from tailrace.tails.distributions.low_outliers import low_outlier_count
+
+    if given is not None and given > 0:
+        return given
+    peaks = np.append(np.zeros(quiet), ordered)
+    count = low_outlier_count(peaks) if given is None else np.count_nonzero(peaks == 0)
+    if count > np.count_nonzero(peaks == 0):
+        message = (
+            f"the multiple Grubbs-Beck test finds low outliers below {peaks[count]:g}, which "
+            "would bend the upper tail; censor_below sets another threshold"
+        )
+        record.notices.append(Notice("low_outliers", message))
+    return peaks[count] if count else -math.inf
 
 
 def _fit_lp3(
@@ -194,7 +212,7 @@ def _fit_lp3(
     skew, error = settings.regional_skew, settings.regional_skew_mse
     regional = None if skew is None or error is None else (skew, error)
     with np.errstate(all="ignore"):
-        model = fit_pearson(known, parts, settings.sign, log_units, regional)
+        model = fit_pearson(known, parts, peak_ranges(settings), settings.sign, log_units, regional)
     if not np.isfinite(model.theta).all():
         raise InputError(f"too few maxima of {record.label} are known for log-Pearson III")
     if model.log_rates(known[-1:])[0] == -math.inf:

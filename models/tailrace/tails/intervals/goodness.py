@@ -64,9 +64,15 @@ def _test_likelihood(model: Any, _: np.ndarray, rng: np.random.Generator) -> tup
 def _test_pearson(
     model: Any, extremes: np.ndarray, rng: np.random.Generator
 ) -> tuple[Any, np.ndarray]:
-    if np.isfinite(model.bounds).any():
-        raise InputError("censored or historical maxima have no goodness-of-fit test")
+    if model.bounds.size > 1 or model.ranges.size:
+        raise InputError("historical maxima and flow intervals have no goodness-of-fit test")
+
+    def statistic(logs: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """Of the peaks above any low outliers, given that they are above them."""
+        known = logs[~np.isnan(logs)]
+        return _statistic(model.chances(known, theta) / model.chances(model.bounds, theta))
+
     logs, unseen = model.simulate(rng, _SIMULATIONS)
     logs = model.transformed(_rounded_like(model.transformed(logs, back=True), extremes))
-    simulated = _statistic(model.chances(logs, model.refits(logs, unseen, rng)))
-    return _statistic(model.chances(model.logs, model.theta)), simulated
+    simulated = [*map(statistic, logs, model.refits(logs, unseen, rng))]
+    return statistic(model.logs, model.theta), np.array(simulated)
