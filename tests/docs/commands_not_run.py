@@ -34,7 +34,7 @@ def module_options(words):
     """The module exists, and its source names each option and study."""
     path = ROOT / words[2].replace(".", "/")
     files = [*path.glob("*.py")] if path.is_dir() else [path.with_suffix(".py")]
-    files += ROOT.glob("models/tailrace/evaluate/*.py")  # The known truths are named there.
+    files += ROOT.glob("testbed/simulators/*.py")  # The known truths are named there.
     source = "".join(file.read_text() for file in files)
     for word in words[3:]:
         assert word.lstrip("-") in source or not re.fullmatch("(--)?[a-z][a-z_-]*", word)

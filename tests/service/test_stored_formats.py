@@ -34,7 +34,9 @@ def assert_holds(found, stored, place):
 @pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 def test_stored_state_answers_as_it_did(release, kept_in, tmp_path):
     with tarfile.open(release / "home.tar.xz") as packed:
-        packed.extractall(home := tmp_path / "home", filter="data")
+        # Debian 12's Python 3.11.2 has no extraction filters.
+        packed.extraction_filter = getattr(tarfile, "data_filter", None)
+        packed.extractall(home := tmp_path / "home")
     with ExitStack() as stack:
         url = stack.enter_context(Redis(home, appendonly="no")).url if kept_in == "Redis" else None
         if kept_in == "archive":

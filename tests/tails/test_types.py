@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 from mypy import api
 
 # Unused ignores are errors, so each `type: ignore` asserts that its line is refused.
@@ -58,6 +59,7 @@ def use(frame: pd.DataFrame, either: pd.DataFrame | xr.Dataset, polars: pl.DataF
 """
 
 
+@pytest.mark.slow
 def test_results_are_inferred_and_misspelt_settings_refused(tmp_path, monkeypatch):
     monkeypatch.chdir(Path(__file__).parents[2])
     (program := tmp_path / "program.py").write_text(PROGRAM)
