@@ -1,0 +1,31 @@
+"""The scoreboard: defaults on the held-out parts of real records, beside textbook methods.
+
+    python -m benchmarks.real --data FOLDER [STUDY ...] [--splits 20] [--seed 0]
+
+FOLDER holds records/, univariate/ and fields/. A study is a function of the folder, the number of
+random splits and a generator, which prints its rows and its worst cases.
+"""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.real import maxima
+
+STUDIES: dict[str, Callable[[Path, int, np.random.Generator], None]] = {
+    "floods": maxima.floods,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("studies", nargs="*", help=f"of {', '.join(STUDIES)}; by default all")
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--splits", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    if unknown := set(options.studies) - set(STUDIES):
+        parser.error(f"there is no study {unknown.pop()}")
+    for name in options.studies or STUDIES:
+        STUDIES[name](options.data, options.splits, np.random.default_rng(options.seed))
