@@ -49,7 +49,7 @@ def test_the_table_opens_with_the_published_answer(levels, tmp_path):
     assert (code, err) == (0, "")
     headline = "The 100-year level of SeaLevel is 4.69 (95% interval 4.49 to 5.26)."
     assert out.splitlines()[0] == headline
-    assert ["100", "4.69", "4.49", "5.26", "1%"] in [line.split() for line in out.splitlines()]
+    assert ["100", "4.69", "4.49", "5.26"] in [line.split()[:4] for line in out.splitlines()]
     assert headline in (tmp_path / "sea.html").read_text("utf-8")
 
 

@@ -42,14 +42,17 @@ class FitSummary(TypedDict):
 
 
 class LevelRow(TypedDict):
-    """A return level. `predictive_level` comes with a posterior interval."""
+    """A return level. `level` is the best estimate, and `predictive_level` the one to design to.
+
+    The latter is exceeded as often as stated once the uncertainty of the fit is allowed for.
+    """
 
     period: float
     annual_probability: float
     level: float
     ci_lower: float | None
     ci_upper: float | None
-    predictive_level: NotRequired[float]
+    predictive_level: float
     design_life_probability: NotRequired[float]
 
 

@@ -23,9 +23,9 @@ class Levels(NamedTuple):
         The confidence limits; infinite where the data set no bound.
     annual_probability : array
         The probability that the level is exceeded in one year (or block, or observation).
-    predictive_level : array or None
-        With a posterior interval, the level that is exceeded with that probability on average
-        over the posterior.
+    predictive_level : array
+        The level to design to: it is exceeded as often as stated once the uncertainty of the fit
+        is allowed for. It is never less extreme than `level`, which is the best estimate.
     """
 
     period: Floats
@@ -33,13 +33,11 @@ class Levels(NamedTuple):
     ci_lower: Floats
     ci_upper: Floats
     annual_probability: Floats
-    predictive_level: Floats | None = None
+    predictive_level: Floats
 
     def to_frame(self) -> "pd.DataFrame":
         """A table with a row for each period and a column for each field."""
-        return pd.DataFrame(
-            {name: np.atleast_1d(part) for name, part in self._asdict().items() if part is not None}
-        )
+        return pd.DataFrame({name: np.atleast_1d(part) for name, part in self._asdict().items()})
 
     def __repr__(self) -> str:
         return "Levels\n" + self.to_frame().to_string(index=False, float_format="{:.6g}".format)

@@ -55,6 +55,11 @@ class FittedDistribution(ABC):
     log_units: float
     """The log of how many of the model's own units of time make one of the record's."""
 
+    @property
+    def by_rate(self) -> bool:
+        """Whether the model counts exceedances, where others give the chance of one in a block."""
+        return False
+
     def interval_methods(self, shortfall: bool) -> list[str]:
         """The interval methods that this model supports, its default first."""
         return ["bootstrap"]
@@ -100,8 +105,17 @@ class LikelihoodModel(FittedDistribution):
     """Point process: the standardised threshold under each peak."""
     censored: bool = False
 
+    @property
+    def by_rate(self) -> bool:
+        return self.likelihood.family == GPD or self.floors is not None
+
+    @property
+    def by_moments(self) -> bool:
+        """Whether the estimator makes no use of the likelihood."""
+        return self.estimator in ("lmoments", "hill")
+
     def interval_methods(self, shortfall: bool) -> list[str]:
-        if self.estimator == "hill":
+        if self.by_moments:
             return ["bootstrap"]
         free = self.likelihood.free
         # A profile solves the level for the scale or the location, so one of them must be free.
@@ -189,7 +203,7 @@ class LikelihoodModel(FittedDistribution):
     def refitted(self, rows: np.ndarray) -> tuple[np.ndarray, int]:
         """The same estimator on other rows: theta and a status."""
         theta, likelihood = self.theta.copy(), self.likelihood._replace(rows=rows)
-        if self.estimator not in ("lmoments", "hill"):
+        if not self.by_moments:
             mode = PLAIN if self.estimator == "mle" else PENALISED
             return theta, estimate(likelihood, theta, mode)[1]
         values = rows[rows[:, COUNT] > 0, VALUE]
@@ -245,8 +259,14 @@ class LikelihoodModel(FittedDistribution):
         counted = self.floors is not None or (
             likelihood.family == GPD and likelihood.free[LOCATION]
         )
-        thetas = []
-        for values in self.simulate(rng, count):
+        records, thetas = self.simulate(rng, count), []
+        if self.estimator == "lmoments":  # all at once
+            fixed = None if likelihood.free[SHAPE] else self.theta[SHAPE]
+            estimates = from_lmoments(likelihood.family, *sample_lmoments(records), fixed)
+            if counted:
+                estimates[:, LOCATION] = -np.log(rng.gamma(size, size=count) / size)
+            return estimates[np.isfinite(estimates).all(axis=1)]
+        for values in records:
             rows[events, VALUE] = values
             if counted:  # as many peaks in a random time stand for a random number of them
                 rows[:, EXPOSURE] = likelihood.rows[:, EXPOSURE] * rng.gamma(size) / size

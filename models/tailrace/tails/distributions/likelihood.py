@@ -26,10 +26,12 @@ VALUE, COUNT, EXPOSURE = 0, 1, 2
 LOCATION, SCALE, SHAPE = 0, 1, 2
 LEAST_SHAPE, GREATEST_SHAPE = -1.0, 3.0
 
-# The penalty is a Beta(12, 30) log density on the shape's range: mode 0.1, deviation 0.28.
-_PENALTY_BELOW, _PENALTY_ABOVE = 11.0, 29.0
-
 Triple = tuple[float, float, float]
+
+WEAK_PRIOR = (0.1, 1.0, 0.0)
+"""A prior on the shape is a Beta(12, 30) density on its range (mode 0.1, deviation 0.28), times
+(1 + ((shape - centre) / width)^2)^-power for this centre, width and power."""
+_PENALTY_BELOW, _PENALTY_ABOVE = 11.0, 29.0
 
 
 class Likelihood(NamedTuple):
@@ -44,6 +46,8 @@ class Likelihood(NamedTuple):
     family: int
     rate_weight: float
     """GPD only: the variance of a Poisson count over that of the real count of exceedances."""
+    prior: Triple = WEAK_PRIOR
+    """The prior on the shape, where the likelihood is penalised."""
 
 
 @inner
@@ -146,6 +150,11 @@ def evaluate(
         total = _PENALTY_BELOW * math.log(below) + _PENALTY_ABOVE * math.log(above)
         g2 = _PENALTY_BELOW / below - _PENALTY_ABOVE / above
         h22 = -_PENALTY_BELOW / below**2 - _PENALTY_ABOVE / above**2
+        centre, width, power = likelihood.prior
+        apart, spread = shape - centre, width**2 + (shape - centre) ** 2
+        total -= power * math.log(spread)
+        g2 -= 2 * power * apart / spread
+        h22 -= 2 * power * (spread - 2 * apart**2) / spread**2
     for row in range(rows.shape[0]):
         if size > 3:
             first, log_scale, shape = row_parameters(likelihood, theta, row)

@@ -19,6 +19,7 @@ from tailrace.tails.distributions.likelihood import (
     SCALE,
     SHAPE,
     VALUE,
+    WEAK_PRIOR,
     Likelihood,
     evaluate,
     level_term,
@@ -289,7 +290,9 @@ def _fit_samples(
         ordered = values[starts[sample] : starts[sample] + count]
         rows, theta, centre, spread = standardise(ordered, family)
         chosen = PENALISED if mode == AUTOMATIC and count < SHORT_RECORD else mode
-        loglik, status = estimate(Likelihood(rows, owners, free, family, 1.0), theta, chosen)
+        loglik, status = estimate(
+            Likelihood(rows, owners, free, family, 1.0, WEAK_PRIOR), theta, chosen
+        )
         results[sample, 0] = centre + spread * theta[LOCATION] if family != GPD else 0.0
         results[sample, 1] = spread * math.exp(theta[SCALE])
         results[sample, 2] = theta[SHAPE]

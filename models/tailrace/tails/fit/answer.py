@@ -81,7 +81,7 @@ def _summary(fit: Fit, query: LevelQuery) -> FitSummary:
 
 def _levels(fit: Fit, query: LevelQuery, notices: list[Notice]) -> list[LevelRow]:
     levels = levels_for(fit, query)
-    if not np.isfinite(levels.level).all():
+    if not np.isfinite(levels.predictive_level).all():
         raise InputError("this fit has no level that rare: the numbers overflow")
     rows: list[LevelRow] = [
         {
@@ -90,12 +90,10 @@ def _levels(fit: Fit, query: LevelQuery, notices: list[Notice]) -> list[LevelRow
             "level": float(level),
             "ci_lower": finite(lower),
             "ci_upper": finite(upper),
+            "predictive_level": float(predictive),
         }
-        for period, level, lower, upper, chance in zip(*levels[:5], strict=True)
+        for period, level, lower, upper, chance, predictive in zip(*levels, strict=True)
     ]
-    if levels.predictive_level is not None:
-        for row, level in zip(rows, levels.predictive_level.tolist(), strict=True):
-            row["predictive_level"] = level
     _add_design_life(fit, query, levels.level, rows)
     _note_unbounded(np.append(levels.ci_lower, levels.ci_upper), "some levels", notices)
     known = fit.record_length + (fit.given.historical_years or 0)

@@ -36,8 +36,7 @@ def levels_for(fit: FittedTail, query: LevelQuery) -> Levels:
     if not fit.exceedances and np.partition(fit.extremes, 1)[1] == fit.extremes.min() == 0:
         rows = np.maximum(rows, 0.0)  # what the fit puts below 0 stands for the dry years
     level, lower, upper = _in_own_sign(fit, rows).T
-    posterior = curve.limits.method == "posterior"
-    predictive = fit.given.sign * curve.predictive(log_rates) if posterior else None
+    predictive = fit.given.sign * curve.predictive(log_rates, rows[:, 0]) + 0.0
     return Levels(periods, level, lower, upper, chances, predictive)
 
 

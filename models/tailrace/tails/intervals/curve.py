@@ -7,7 +7,6 @@ import numpy as np
 
 from tailrace.errors import InputError
 from tailrace.tails.distributions.body import Body
-from tailrace.tails.distributions.fitted import LikelihoodModel
 from tailrace.tails.intervals.limits import ConfidenceLimits
 
 _RAREST_LOG_RATE = -35.0
@@ -92,18 +91,12 @@ class LevelCurve:
 
         return crossing(2), crossing(1)
 
-    def predictive(self, log_rates: np.ndarray) -> np.ndarray:
-        """The levels whose chance of exceedance, averaged over the posterior, is as stated."""
-        model, draws = self.limits.model, self.limits.draws
-        assert isinstance(model, LikelihoodModel)
-        with np.errstate(over="ignore"):
-            low, high = np.quantile(model.levels(draws, log_rates), [0, 1], axis=0)
-            for _ in range(60):
-                middle = (low + high) / 2
-                chances = -np.expm1(-np.exp(model.log_rates(middle, draws))).mean(axis=0)
-                too_low = chances > -np.expm1(-np.exp(log_rates))
-                low, high = np.where(too_low, middle, low), np.where(too_low, high, middle)
-        return np.where(log_rates < self.edge, middle, self.rows(log_rates, None)[:, 0])
+    def predictive(self, log_rates: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """The predictive levels that go with the estimated `levels`. They are never lower."""
+        predictive, in_tail = levels.copy(), log_rates < self.edge - 1e-9
+        if in_tail.any():
+            predictive[in_tail] = self.limits.predictive(log_rates[in_tail], self.inflation)
+        return np.minimum(np.fmax(predictive, levels), self.ceiling)
 
 
 @dataclass(frozen=True)
@@ -149,5 +142,5 @@ class CountedCurve(LevelCurve):
             highest, lowest = np.log(np.maximum(rates, 0)) + self.log_count
         return highest, lowest
 
-    def predictive(self, log_rates: np.ndarray) -> np.ndarray:
-        return self.rows(log_rates, None)[:, 0]
+    def predictive(self, log_rates: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        return levels

@@ -11,6 +11,7 @@ from tailrace.errors import InputError
 from tailrace.tails.distributions.fitted import FittedDistribution, LikelihoodModel, bound_work
 from tailrace.tails.distributions.likelihood import GPD, LOCATION, SCALE
 from tailrace.tails.intervals.posterior import posterior_draws
+from tailrace.tails.intervals.predictive import bootstrap_levels, mixture_levels, posterior_nodes
 from tailrace.tails.intervals.profile import profile_limits
 
 RESAMPLES = 999
@@ -90,6 +91,19 @@ class ConfidenceLimits:
             if self.rivals:
                 self._widen_for_rivals(log_rates, score, limits)
         return with_estimates(estimates, limits)
+
+    def predictive(self, log_rates: np.ndarray, inflation: float) -> np.ndarray:
+        """Predictive levels, with the parameters `inflation` times as uncertain as they seem."""
+        model = self.model
+        if not isinstance(model, LikelihoodModel) or model.by_moments:
+            replicates = model.theta + inflation * (self.draws - model.theta)
+            with np.errstate(all="ignore"):
+                return bootstrap_levels(model, replicates, log_rates)
+        nodes = posterior_nodes(model.likelihood, model.theta)
+        if inflation > 1 and nodes.size:
+            nodes[:, :3] += (inflation - 1) * (nodes[:, :3] - nodes[nodes[:, 3].argmax(), :3])
+        family, variates = model.likelihood.family, model.variates(log_rates)
+        return model.centre + model.spread * mixture_levels(nodes, family, model.by_rate, variates)
 
     def _limits(self, log_rates: np.ndarray, scores: np.ndarray) -> np.ndarray:
         model = self.model

@@ -13,7 +13,7 @@ from tailrace.tails.distributions.optimise import FAILED, PLAIN, estimate
 
 
 def standard_errors(model: FittedDistribution) -> dict[str, float]:
-    if not isinstance(model, LikelihoodModel) or model.estimator in ("lmoments", "hill"):
+    if not isinstance(model, LikelihoodModel) or model.by_moments:
         return {}
     if (covariance := model.covariance()) is None:
         return {}
