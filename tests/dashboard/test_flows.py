@@ -28,11 +28,16 @@ def test_from_a_dropped_file_to_a_moved_threshold(dashboard):
     dashboard.control("Column").select_option("rain")
     expect(dashboard.headline).to_contain_text("of rain")
     dashboard.control("Threshold").fill("30")
-    expect(page.locator(".facts")).to_contain_text("Threshold30.00Events")
+    expect(page.locator(".facts")).to_contain_text("Threshold30Events")
     expected = tailrace.fit(frame["rain"], threshold=30).return_level(100)
     shown = re.findall(r"\d+\.?\d*", dashboard.headline.inner_text())
     assert_allclose(np.array(shown[1:], float)[[0, 2, 3]], expected[1:4], atol=0.5)
-    assert dashboard.figure("Return levels").keys() == {"95% interval", "Fit", "Observed"}
+    assert dashboard.figure("Return levels").keys() == {
+        "95% interval",
+        "Fit",
+        "Design to",
+        "Observed",
+    }
     assert "Interval" in dashboard.figure("Threshold stability")
 
     assert dashboard.curl_json()["levels"][5]["level"] == pytest.approx(expected.level)

@@ -47,8 +47,8 @@ def grid():
 def test_the_table_opens_with_the_published_answer(levels, tmp_path):
     code, out, err = levels("sea.csv --interval profile --periods 10,100 --report sea.html")
     assert (code, err) == (0, "")
-    headline = "The 100-year level of SeaLevel is 4.69 (95% interval 4.49 to 5.26)."
-    assert out.splitlines()[0] == headline
+    headline = "The 100-year level of SeaLevel is 4.69 (best estimate; 95% interval 4.49 to 5.26)."
+    assert out.startswith(f"{headline} Design to 4.")
     assert ["100", "4.69", "4.49", "5.26"] in [line.split()[:4] for line in out.splitlines()]
     assert headline in (tmp_path / "sea.html").read_text("utf-8")
 

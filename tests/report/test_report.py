@@ -48,9 +48,14 @@ def test_the_report_opens_with_the_answer_and_needs_nothing_else(tmp_path):
     fit = tailrace.fit(maxima())
     write_report(fit, tmp_path / "report.html")
     page = Page((tmp_path / "report.html").read_text("utf-8"))
-    level, lower, upper = (f"{number:,.0f}" for number in fit.return_level(100)[1:4])
+    found = fit.return_level(100)
+    # The interval is some hundreds wide, so tens are the last digit that it supports.
+    level, lower, upper, design = (
+        f"{round(x, -1):,.0f}" for x in (*found[1:4], found.predictive_level)
+    )
     assert page.text.startswith(
-        f"The 100-year level of flow is {level} (95% interval {lower} to {upper})."
+        f"The 100-year level of flow is {level} (best estimate; 95% interval {lower} to {upper}). "
+        f"Design to {design}."
     )
     assert len(page.figures) == 6
     assert not [tag for tag, attrs in page.elements if {"src", "href"} & set(attrs)]
@@ -89,7 +94,8 @@ def test_every_kind_of_fit_has_a_report(data, settings, count):
 
 def test_the_figures_show_the_fit():
     fit = tailrace.fit(maxima())
-    _, curve, observed = figures.return_levels(fit).data
+    _, curve, design, observed = figures.return_levels(fit).data
+    np.testing.assert_allclose(design.y, fit.return_level(design.x).predictive_level)
     np.testing.assert_allclose(curve.y, fit.return_level(curve.x).level)
     np.testing.assert_array_equal(np.sort(observed.y), np.sort(maxima()))
     bars, line = figures.density(fit).data
@@ -101,7 +107,7 @@ def test_the_figures_show_the_fit():
 def test_a_lower_tail_is_worded_as_one():
     summary = summarise(tailrace.fit(-maxima(), tail="lower"), LevelQuery(periods=[50]))
     assert summary.headline.startswith("The 50-year low of flow is -")
-    assert summary.meaning == "Any one year has a 2% chance of a value below that."
+    assert summary.meaning.startswith("Any one year has a 2% chance of a value below that,")
 
 
 @pytest.mark.parametrize(
@@ -109,7 +115,7 @@ def test_a_lower_tail_is_worded_as_one():
     [
         (0.198, 4.6884, "4.69"),
         (7.44, 106.33, "106.3"),
-        (42_000, 400_549.2, "400,549"),
+        (42_000, 400_549.2, "401,000"),
         (0.02, 1000.1234, "1,000.123"),
         (2e-9, 3.21e-8, "3.21e-08"),
         (1, -0.01, "0.0"),

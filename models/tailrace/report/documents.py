@@ -8,6 +8,7 @@ from typing import Unpack
 from tailrace.bundle.manifest import Manifest
 from tailrace.errors import InputError
 from tailrace.report import card, fit_summary, grid_summary, page
+from tailrace.report.provenance import ReportLabels
 from tailrace.tails.fit.result import Fit
 from tailrace.tails.grid.result import GridFit
 from tailrace.tails.settings import LevelArguments, LevelQuery
@@ -16,7 +17,12 @@ from tailrace.typing import with_settings
 
 @with_settings(LevelQuery)
 def report_html(
-    fit: Fit | GridFit, *, source: str | None = None, **asked: Unpack[LevelArguments]
+    fit: Fit | GridFit,
+    *,
+    source: str | None = None,
+    station: str | None = None,
+    units: str | None = None,
+    **asked: Unpack[LevelArguments],
 ) -> str:
     """A report on a fit: its return levels, warnings, method and diagnostic figures.
 
@@ -25,6 +31,8 @@ def report_html(
     fit : Fit or GridFit
     source : str, optional
         Names the data in the footer.
+    station, units : str, optional
+        The station's name and the units of its values, for one fit.
 
     Returns
     -------
@@ -41,7 +49,9 @@ def report_html(
     """
     query = LevelQuery.checked(asked)
     if isinstance(fit, Fit):
-        return page.render(fit_summary.summarise(fit, query), page.fit_panels(fit, query), source)
+        labels = ReportLabels.checked({"station": station, "units": units})
+        summary = fit_summary.summarise(fit, query, labels=labels, whole=True)
+        return page.render(summary, page.fit_panels(fit, query), source)
     if not isinstance(fit, GridFit):
         kind = type(fit).__name__
         raise InputError(f"a report is about one fit or one grid of fits, not a {kind}")
@@ -56,6 +66,8 @@ def write_report(
     path: str | os.PathLike[str],
     *,
     source: str | None = None,
+    station: str | None = None,
+    units: str | None = None,
     **asked: Unpack[LevelArguments],
 ) -> None:
     """Write the page that `report_html` returns to a file.
@@ -67,6 +79,8 @@ def write_report(
         The file to write. An existing one is replaced.
     source : str, optional
         Names the data in the footer.
+    station, units : str, optional
+        The station's name and the units of its values, for one fit.
 
     Examples
     --------
@@ -76,7 +90,9 @@ def write_report(
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     write_report(fit, f"{folder}/report.html", periods=[10, 100])
     """
-    Path(path).write_text(report_html(fit, source=source, **asked), encoding="utf-8")
+    Path(path).write_text(
+        report_html(fit, source=source, station=station, units=units, **asked), encoding="utf-8"
+    )
 
 
 def model_card(manifest: Manifest, evaluation: Mapping[str, object] | None = None) -> str:

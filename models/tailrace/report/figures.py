@@ -23,11 +23,11 @@ from tailrace.tails.fit.queries import (
     usual_periods,
 )
 from tailrace.tails.fit.result import Fit
-from tailrace.tails.records.record import decimal_years
 from tailrace.tails.settings import LevelArguments, LevelQuery
 from tailrace.typing import with_settings
 
 _MOST_POINTS = 3000
+_WIDEST_LINEAR_RATIO = 30
 
 
 @with_settings(LevelQuery)
@@ -60,7 +60,7 @@ def return_levels(
         query = query.model_copy(update={"periods": (usual[main_row(usual, fit.period_unit)],)})
     curve = diagnostics.level_curve(fit, query)
     figure = new_figure("Return levels", f"Return period ({fit.period_unit})", _label(fit))
-    shown, shortest = [curve.level], curve.period[0]
+    shown, shortest = [curve.level, curve.predictive_level], curve.period[0]
     observed = diagnostics.observed_levels(fit) if diagnostics.has_one_distribution(fit) else None
     if observed is not None:
         shown.append(observed.y[observed.x >= shortest])
@@ -71,6 +71,10 @@ def return_levels(
     top = min(max(curve.ci_upper.max(), high), high + 0.6 * span) + 0.04 * span
     name = f"{100 * query.confidence:g}% interval"
     limits = np.clip([curve.ci_lower, curve.ci_upper], low - 100 * span, high + 100 * span)
+    if in_logs := _needs_log_axis(low, high):
+        limits = np.maximum(limits, low / 100)
+        bottom = np.log10(max(min(limits.min(), low), low / 2)) - 0.05
+        top = np.log10(min(max(limits.max(), high), 3 * high)) + 0.05
     add_band(figure, curve.period, limits[0], limits[1], name=name)
     figure.add_scatter(
         x=curve.period,
@@ -81,18 +85,36 @@ def return_levels(
         text=[f"{brief(a, 4)} to {brief(b, 4)}" for a, b in zip(*curve[2:4], strict=True)],
         hovertemplate="Period %{x:,.3~r}: <b>%{y:,.4~r}</b> (%{text})<extra></extra>",
     )
+    figure.add_scatter(
+        x=curve.period,
+        y=curve.predictive_level,
+        mode="lines",
+        name="Design to",
+        line={"color": ACCENT, "width": 1.5, "dash": "dash"},
+        hovertemplate="Period %{x:,.3~r}: design to <b>%{y:,.4~r}</b><extra></extra>",
+    )
     if observed is not None:
         add_points(figure, observed.x, observed.y)
     ends = np.log10([shortest, curve.period[-1]])
-    steps = (1, 2, 5) if ends[1] - ends[0] < 4.5 else (1,)
+    figure.update_xaxes(_log_axis(ends[0] - 0.01, ends[1] + 0.01))
+    figure.update_yaxes(_log_axis(bottom, top) if in_logs else {"range": [bottom, top]})
+    return figure.update_layout(showlegend=True)
+
+
+def _needs_log_axis(low: float, high: float) -> bool:
+    return bool(low > 0 and high > _WIDEST_LINEAR_RATIO * low)
+
+
+def _log_axis(start: float, end: float) -> dict[str, object]:
+    """An axis between two powers of ten."""
+    steps = (1, 2, 5) if end - start < 4.5 else (1,)
     ticks = [step * 10.0**power for power in range(-9, 17) for step in steps]
-    figure.update_xaxes(
-        type="log",
-        range=ends + np.array([-0.01, 0.01]),
-        tickvals=ticks,
-        ticktext=[*map(brief, ticks)],
-    )
-    return figure.update_layout(showlegend=True, yaxis_range=[bottom, top])
+    return {
+        "type": "log",
+        "range": [start, end],
+        "tickvals": ticks,
+        "ticktext": [*map(brief, ticks)],
+    }
 
 
 def extremes(fit: Fit) -> go.Figure:
@@ -113,15 +135,20 @@ def extremes(fit: Fit) -> go.Figure:
     >>> fit = tailrace.fit_gev(np.random.default_rng(0).gumbel(100, 20, size=60))
     >>> figure = figures.extremes(fit)
     """
-    values = fit.given.sign * fit.extremes
+    when, values = diagnostics.extremes_in_time(fit)
     timed = fit.days is not None and fit.days.size == values.size
-    when = decimal_years(fit.days) if timed and fit.days is not None else np.arange(values.size) + 1
     largest = np.sort(np.argsort(fit.extremes)[-_MOST_POINTS:])
     title = "The extremes" if largest.size == values.size else f"The {largest.size:,} most extreme"
     figure = new_figure(title, "Year" if timed else "Order in the record", _label(fit))
     add_points(figure, when[largest], values[largest], "%{x:.6~g}: %{y:,.4~r}")
     if fit.threshold is not None:
         figure.add_hline(y=fit.threshold, line={"color": MARK, "width": 1.5, "dash": "dot"})
+    if trend := diagnostics.trend_line(fit):
+        figure.add_scatter(
+            x=trend.ends.x, y=trend.ends.y, mode="lines", name="Trend", line_color=ACCENT
+        )
+    elif _needs_log_axis(values[largest].min(), values.max()):
+        figure.update_yaxes(_log_axis(*np.log10([values[largest].min() / 1.3, values.max() * 1.3])))
     return figure.update_xaxes(separatethousands=not timed)
 
 

@@ -5,34 +5,30 @@ from typing import Any
 
 import numpy as np
 
+from tailrace.report.appendix import appendix
+from tailrace.report.provenance import ReportLabels, fingerprint, label_facts
 from tailrace.report.wording import (
-    DISTRIBUTIONS,
     Summary,
     Table,
     brief,
     formatter,
     level_name,
     main_row,
+    model_name,
     percent,
     printable,
     some_names,
+    width_of,
 )
 from tailrace.tails.answer_schema import LevelsAnswer
 from tailrace.tails.fit.answer import levels_answer
+from tailrace.tails.fit.diagnostics import trend_line
 from tailrace.tails.fit.queries import runs_dry
 from tailrace.tails.fit.result import Fit
 from tailrace.tails.records.history import historical_spans
 from tailrace.tails.records.record import YEAR, to_dates
 from tailrace.tails.settings import LevelQuery
 
-_ESTIMATORS = {
-    "mle": "maximum likelihood",
-    "penalised": "penalised likelihood",
-    "lmoments": "L-moments",
-    "bayes": "Bayesian estimation",
-    "hill": "Hill's estimator",
-    "moments": "moments",
-}
 _INTERVALS = {
     "corrected": "profile likelihood with a higher-order correction",
     "profile": "profile likelihood",
@@ -42,18 +38,27 @@ _MONTHS = "January February March April May June July August September October N
 _DAYS_IN = {"years": YEAR, "days": 1, "hours": 1 / 24, "minutes": 1 / 1440, "seconds": 1 / 86_400}
 
 
-def summarise(fit: Fit, query: LevelQuery, answer: LevelsAnswer | None = None) -> Summary:
-    answer = answer or levels_answer(fit, query)
+def summarise(
+    fit: Fit,
+    query: LevelQuery,
+    answer: LevelsAnswer | None = None,
+    labels: ReportLabels | None = None,
+    *,
+    whole: bool = False,
+) -> Summary:
+    """The answer in words and tables. A `whole` one has the appendix of a report too."""
+    answer, labels = answer or levels_answer(fit, query), labels or ReportLabels()
     spread = float(np.std(fit.extremes)) if fit.distribution == "lp3" else answer["fit"]["scale"]
     unit = answer["period_unit"]
     at = main_row([row["period"] for row in answer["levels"]], unit)
     row, confidence = answer["levels"][at], f"{100 * answer['confidence']:g}%"
-    # One more decimal if the main level would otherwise have only two digits.
-    number = formatter(min(spread, max(abs(row["level"]), spread) / 10))
+    number, units = formatter(width_of(row)), f" {printable(labels.units)}" if labels.units else ""
     subject = "" if fit.name in (None, "value") else f" of {printable(fit.name)}"
+    name = level_name(row["period"], unit, fit.given.tail)
     headline = (
-        f"The {level_name(row['period'], unit, fit.given.tail)}{subject} is {number(row['level'])}",
-        f"({confidence} interval {_interval(row, number)}).",
+        f"The {name}{subject} is {number(row['level'])}{units}",
+        f"(best estimate; {confidence} interval {_interval(row, number)}). "
+        f"Design to {number(row['predictive_level'])}{units}.",
     )
     one, side = unit.removesuffix("s"), "above" if fit.given.tail == "upper" else "below"
     chance, event = row["annual_probability"], f"a value {side} that"
@@ -63,10 +68,17 @@ def summarise(fit: Fit, query: LevelQuery, answer: LevelsAnswer | None = None) -
     meaning = f"Any one {one} has a {percent(chance)} chance of {event}"
     if point := answer["fit"].get("covariate_values"):
         meaning += " when " + " and ".join(f"{printable(k)} is {v:.5g}" for k, v in point.items())
-    tables = _tables(answer, query, number, confidence)
+    meaning += ", if the fit is right. The design level allows for its uncertainty."
+    tables = _tables(answer, query, confidence)
     tables[0] = tables[0]._replace(main_row=at)
+    facts = label_facts(labels) + _facts(fit, answer, spread)
+    if whole:
+        digest = fingerprint(fit.given.sign * fit.extremes, fit.days)
+        facts.append(("Data hash", f"SHA-256 of the extremes: {digest}"))
     warnings = [printable(warning["message"]) for warning in answer["warnings"]]
-    return Summary(*headline, meaning + ".", tables, _facts(fit, answer, spread), warnings)
+    return Summary(
+        *headline, meaning, tables, facts, warnings, appendix(fit, answer) if whole else ()
+    )
 
 
 def _interval(row: Mapping[str, Any], number: Callable[[float | None], str]) -> str:
@@ -76,15 +88,15 @@ def _interval(row: Mapping[str, Any], number: Callable[[float | None], str]) -> 
     return f"from {number(lower)}, unbounded" if upper is None else f"unbounded, to {number(upper)}"
 
 
-def _tables(
-    answer: LevelsAnswer, query: LevelQuery, number: Callable[[Any], str], confidence: str
-) -> list[Table]:
+def _tables(answer: LevelsAnswer, query: LevelQuery, confidence: str) -> list[Table]:
+    # Levels have no writer of their own: each row's are rounded to its interval.
+    number = None
     unit = answer["period_unit"]
 
     def period(value: float | None) -> str:
         return "unbounded" if value is None else brief(value)
 
-    def limits(write: Callable[[Any], str]) -> dict[str, tuple[str, Callable[[Any], str]]]:
+    def limits(write: Callable[[Any], str] | None) -> dict[str, Any]:
         return {
             "ci_lower": (f"{confidence} lower", write),
             "ci_upper": (f"{confidence} upper", write),
@@ -99,8 +111,8 @@ def _tables(
         "levels": (
             "Return levels",
             {"period": (f"Period ({unit})", lambda value: brief(value, 4))}
-            | {"level": ("Level", number), **limits(number)}
-            | {"predictive_level": ("Predictive", number), **chances},
+            | {"level": ("Best estimate", number), **limits(number)}
+            | {"predictive_level": ("Design to", number), **chances},
         ),
         "return_periods": (
             "Return periods",
@@ -126,16 +138,22 @@ def _tables(
     for key, (title, layout) in layouts.items():
         if rows := lists.get(key):
             columns = {name: column for name, column in layout.items() if name in rows[0]}
-            cells = [[write(row[name]) for name, (_, write) in columns.items()] for row in rows]
+            cells = [
+                [(write or _rounded(row))(row[name]) for name, (_, write) in columns.items()]
+                for row in rows
+            ]
             tables.append(Table(title, [header for header, _ in columns.values()], cells))
     return tables
+
+
+def _rounded(row: Mapping[str, Any]) -> Callable[[float | None], str]:
+    return formatter(width_of(row, "level" if "level" in row else "value"))
 
 
 def _facts(fit: Fit, answer: LevelsAnswer, spread: float) -> list[tuple[str, str]]:
     found: Mapping[str, Any] = answer["fit"]
     settings, unit = answer["settings"], answer["period_unit"]
-    estimator = _ESTIMATORS.get(settings["estimator"], settings["estimator"])
-    facts = [("Model", f"{DISTRIBUTIONS[fit.distribution]}, by {estimator}")]
+    facts = [("Model", model_name(fit))]
 
     kind = "peaks" if settings.get("decluster") else "exceedances"
     if not fit.exceedances:
@@ -157,10 +175,15 @@ def _facts(fit: Fit, answer: LevelsAnswer, spread: float) -> list[tuple[str, str
         history, peaks = sum(span.years for span in spans), sum(s.years - s.below for s in spans)
         facts.append(("History", f"{peaks} of those are from {history} more years"))
 
+    if trend := trend_line(fit):
+        per, steps = ("a decade", 10) if fit.days is not None else ("from one to the next", 1)
+        sign = "+" if trend.slope > 0 else ""
+        facts.append(("Trend", f"{sign}{brief(steps * trend.slope, 2)} {per}; not in the fit"))
+
     fine = formatter(spread / 10)
     if "threshold" in found:
         how = ", chosen from the data" if fit.given.threshold == "auto" else ""
-        facts.append(("Threshold", fine(found["threshold"]) + how))
+        facts.append(("Threshold", f"{found['threshold']:z,.6g}{how}"))
     if settings.get("decluster") and "run_length" in settings:
         gap = _length(settings["run_length"], "observations" if fit.days is None else "days")
         facts.append(("Events", f"exceedances up to {gap} apart count as one"))

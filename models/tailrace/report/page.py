@@ -13,6 +13,7 @@ from tailrace.errors import InputError
 from tailrace.report import figures, style
 from tailrace.report.grid_summary import variable
 from tailrace.report.maps import cell_map
+from tailrace.report.provenance import made_by
 from tailrace.report.wording import Panel, Summary, Table, level_name, printable
 from tailrace.tails.fit.result import Fit
 from tailrace.tails.grid.result import GridFit
@@ -30,8 +31,9 @@ def fit_panels(fit: Fit, query: LevelQuery) -> list[Panel]:
             partial(figures.return_levels, fit, query),
             "The fitted level for each return period, at the covariates' stated values."
             if fit.covariates
-            else "The fitted level for each return period. Points are the record's own extremes; "
-            "the last few scatter widely even under the right model.",
+            else "The best estimate for each return period, and dashed the level to design to. "
+            "Points are the record's own extremes; the last few scatter widely even under the "
+            "right model.",
         ),
         Panel(
             partial(figures.extremes, fit),
@@ -95,6 +97,8 @@ def render(summary: Summary, panels: list[Panel], source: str | None = None) -> 
         tables="".join(map(_table, summary.tables)),
         facts=facts,
         figures="".join(drawn[1:]),
+        appendix="".join(f"<div>{_table(table)}</div>" for table in summary.appendix),
+        made_by=escape(made_by()),
         plotly=get_plotlyjs(),
         **_STYLE,
     )

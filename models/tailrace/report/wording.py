@@ -1,11 +1,13 @@
 """Plain-text summaries and number formats, shared by the command line and reports."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go
+
+    from tailrace.tails.fit.result import Fit
 
 DISTRIBUTIONS = {
     "gev": "Generalised extreme value (GEV)",
@@ -16,6 +18,15 @@ DISTRIBUTIONS = {
     "gpd": "Generalised Pareto (GPD)",
     "point_process": "Poisson point process",
 }
+_ESTIMATORS = {
+    "mle": "maximum likelihood",
+    "penalised": "penalised likelihood",
+    "lmoments": "L-moments",
+    "bayes": "Bayesian estimation",
+    "hill": "Hill's estimator",
+    "moments": "moments",
+}
+
 _HEADLINE_PERIOD = 100
 _NAMES_LISTED = 12
 
@@ -43,6 +54,8 @@ class Summary(NamedTuple):
     facts: list[tuple[str, str]]
     """How the answer was reached."""
     warnings: list[str]
+    appendix: Sequence[Table] = ()
+    """Long tables, which only a page shows."""
 
     @property
     def headline(self) -> str:
@@ -79,7 +92,7 @@ def percent(chance: float) -> str:
 
 
 def formatter(spread: float) -> Callable[[float | None], str]:
-    """Writes levels with as many decimals as show two digits of their `spread`."""
+    """Writes levels rounded to two digits of their `spread`."""
     power = math.floor(math.log10(spread)) if spread > 0 else 0
 
     def write(number: float | None) -> str:
@@ -88,9 +101,30 @@ def formatter(spread: float) -> Callable[[float | None], str]:
         if power < -6 or abs(number) >= 1e12:
             digits = math.floor(math.log10(abs(number) or spread)) - power + 1
             return f"{number:.{min(max(digits, 2), 4 if power >= 0 else 12)}e}"
-        return f"{number:z,.{max(0, 1 - power)}f}"
+        return f"{round(number, 1 - power):z,.{max(0, 1 - power)}f}"
 
     return write
+
+
+def width_of(row: Mapping[str, Any], name: str = "level") -> float:
+    """The spread that an estimate is rounded to: its interval's width, or else its own size."""
+    value, ends = (
+        row[name] or 0.0,
+        [end for end in (row["ci_lower"], row["ci_upper"]) if end is not None],
+    )
+    width = max([value, *ends]) - min([value, *ends])
+    if min([value, *ends]) < 0 < max([value, *ends]):
+        return width
+    # A very wide interval must still leave the estimate and its nearer limit two digits.
+    sizes = [abs(number) for number in (value, *ends) if number]
+    return min(width or math.inf, max(min(sizes, default=1.0), width / 100))
+
+
+def model_name(fit: "Fit") -> str:
+    estimator = str(fit.resolved["estimator"])
+    is_exponential = fit.distribution == "gpd" and fit.given.fixed_shape == 0
+    name = "Exponential" if is_exponential else DISTRIBUTIONS[fit.distribution]
+    return f"{name}, by {_ESTIMATORS.get(estimator, estimator)}"
 
 
 def level_name(period: float, unit: str, tail: str) -> str:

@@ -1,5 +1,6 @@
 """`tailrace levels`: return levels from a file, as a table, JSON, a report or a grid."""
 
+import hashlib
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +9,7 @@ import typer
 from tailrace.data.containers import is_dataset
 from tailrace.data.options import ReadOptions
 from tailrace.errors import InputError
+from tailrace.report.provenance import ReportLabels
 from tailrace.tails.settings import FitSettings, LevelQuery
 from tailrace_service.cli.backend import LevelsFound, Remote
 from tailrace_service.cli.common import AsJson, File, print_json, print_warnings, read_file
@@ -24,6 +26,7 @@ def levels(
     file: File,
     query: LevelQuery,
     settings: FitSettings,
+    labels: ReportLabels,
     reading: ReadOptions,
     remote: Remote,
     column: FittedColumn = None,
@@ -53,13 +56,13 @@ def levels(
             alike = [name for name in data.data_vars if data[name].dims == field.dims]
             data, column = data[alike].squeeze(), str(field.name)
         answer, summary, panels = remote.backend().levels(
-            data, column, settings, query, bool(report)
+            data, column, settings, query, labels.completed(data, column), bool(report)
         )
 
     if report:
         from tailrace.report.page import render
 
-        write_page(report, render(summary, panels(), None if file == "-" else Path(file).name))
+        write_page(report, render(summary, panels(), _source(file)))
     if as_json:
         print_json(answer)
         return
@@ -68,6 +71,14 @@ def levels(
         written.append(("Saved", "nothing; --output levels.nc keeps the answer of every cell"))
     print_summary(summary._replace(facts=summary.facts + written))
     print_warnings({"message": message} for message in summary.warnings)
+
+
+def _source(file: str) -> str | None:
+    """The file's name, with its hash unless it is a pipe or a folder."""
+    if file == "-" or not Path(file).is_file():
+        return None if file == "-" else Path(file).name
+    with open(file, "rb") as opened:
+        return f"{Path(file).name}, SHA-256 {hashlib.file_digest(opened, 'sha256').hexdigest()}"
 
 
 def _of_grid(

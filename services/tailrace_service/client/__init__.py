@@ -48,6 +48,9 @@ class JobArguments(AnyArguments, total=False):
 class ReportArguments(FitArguments, LevelArguments, total=False):
     column: str | None
     figures: Literal["all", "first", "rest", "none"]
+    appendix: bool
+    station: str | None
+    units: str | None
 
 
 class Dependence(NamedTuple):

@@ -9,7 +9,8 @@ from typing_extensions import TypedDict
 
 from tailrace.dependence.answer_schema import DependenceAnswer
 from tailrace.errors import InputError
-from tailrace.schema import Options
+from tailrace.report.provenance import ReportLabels
+from tailrace.schema import Options, Subset
 from tailrace_service.inference.dependence import DependenceRequest, dependence_of
 from tailrace_service.inference.levels import CachedLevelsAnswer, LevelsRequest
 from tailrace_service.inference.plane import Plane
@@ -26,7 +27,12 @@ class FigureChoice(Options):
     """Which figures to draw. The first is the main one."""
 
 
-class LevelsReportRequest(LevelsRequest, FigureChoice):
+class LevelsReportChoice(FigureChoice, ReportLabels):
+    appendix: bool = False
+    """Also list the extremes, and the levels of other distributions."""
+
+
+class LevelsReportRequest(LevelsRequest, LevelsReportChoice):
     """Give `values`, or `dataset`."""
 
 
@@ -57,6 +63,7 @@ class Report(TypedDict):
     tables: list[ReportTable]
     facts: list[list[str]]
     warnings: list[str]
+    appendix: list[ReportTable]
     figures: list[ReportFigure]
 
 
@@ -85,10 +92,15 @@ def levels_report(plane: Plane, fields: dict[str, Any], table: Any) -> dict[str,
     from tailrace.report.fit_summary import summarise
     from tailrace.report.page import fit_panels
 
-    choice = _take_choice(fields)
+    choice = _take_choice(fields, LevelsReportChoice)
+    labels = choice.part(ReportLabels)
+    if table is not None:
+        labels = labels.completed(table, fields.get("column"))
     fit, query, found = plane.levels.fitted(fields, table)
     result: Any = found
-    report = _report(summarise(fit, query, result), fit_panels(fit, query), choice)
+    report = _report(
+        summarise(fit, query, result, labels, whole=choice.appendix), fit_panels(fit, query), choice
+    )
     return report | {"result": result}
 
 
@@ -96,7 +108,7 @@ def dependence_report(plane: Plane, fields: dict[str, Any], table: Any) -> dict[
     """The answer to a `DependenceReportRequest`, whose rows may come as `table`."""
     from tailrace.report.dependence import panels, summarise
 
-    choice = _take_choice(fields)
+    choice = _take_choice(fields, FigureChoice)
     result: Any = dependence_of(plane.state, fields, table)
     return _report(summarise(result), panels(result), choice) | {"result": result}
 
@@ -109,8 +121,11 @@ def model_report(served: Served, choice: FigureChoice) -> dict[str, Any]:
     return _report(summarise(manifest), panels, choice) | {"version": served.version}
 
 
-def _take_choice(fields: dict[str, Any]) -> FigureChoice:
-    return FigureChoice.checked({"figures": fields.pop("figures", "all")})
+def _take_choice(fields: dict[str, Any], schema: type[Subset]) -> Subset:
+    """Remove the fields that are about the report, and check them."""
+    return schema.checked(
+        {name: fields.pop(name) for name in schema.model_fields if name in fields}
+    )
 
 
 def _report(summary: "Summary", panels: Sequence["Panel"], choice: FigureChoice) -> dict[str, Any]:
@@ -122,5 +137,5 @@ def _report(summary: "Summary", panels: Sequence["Panel"], choice: FigureChoice)
             continue  # This fit has no such figure.
         title = html.unescape(figure["layout"].pop("title")["text"])
         figures.append(figure | {"title": title, "caption": panel.caption})
-    tables = [table._asdict() for table in summary.tables]
-    return summary._asdict() | {"tables": tables, "figures": figures}
+    tables, appendix = ([t._asdict() for t in part] for part in (summary.tables, summary.appendix))
+    return summary._asdict() | {"tables": tables, "appendix": appendix, "figures": figures}

@@ -71,7 +71,7 @@ def test_explanations_name_the_column_and_its_direction(method):
         firsts = {(row[0]["column"], row[0]["direction"]) for row in found.explanation}
         assert firsts == {(column, direction)}
     plain, explained = model.score(rows), model.score(rows, explain=True)
-    assert "explanation" not in plain.columns()
+    assert "explanation" not in plain.to_frame()
     assert [bool(row) for row in explained.explanation] == list(plain.p_value < 0.05)
 
 

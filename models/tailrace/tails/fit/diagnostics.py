@@ -17,6 +17,7 @@ from tailrace.tails.fit.thresholds import FEWEST_PEAKS
 from tailrace.tails.intervals.limits import normal_score
 from tailrace.tails.levels import Levels
 from tailrace.tails.records.history import HistoricalSpan, historical_spans
+from tailrace.tails.records.record import decimal_years
 from tailrace.tails.settings import FitSettings, LevelQuery
 
 _MOST_POINTS = 2000
@@ -169,3 +170,29 @@ def threshold_stability(fit: Fit, confidence: float = 0.95) -> Band:
             rows.append([threshold, own.shape, normal_score(confidence) * error])
     x, shapes, margins = np.array(rows).reshape(-1, 3).T
     return Band(fit.given.sign * x, shapes, shapes - margins, shapes + margins)
+
+
+class TrendLine(NamedTuple):
+    slope: float
+    ends: Points
+
+
+def extremes_in_time(fit: Fit) -> Points:
+    """Each extreme (y) at its decimal year, or without times at its place in the record (x)."""
+    values = fit.given.sign * fit.extremes
+    if fit.days is None or fit.days.size != values.size:
+        return Points(np.arange(1.0, values.size + 1), values)
+    return Points(decimal_years(fit.days), values)
+
+
+def trend_line(fit: Fit) -> TrendLine | None:
+    """The Theil-Sen line through the extremes, if the fit warns of a trend."""
+    if all(warning.code != "trend" for warning in fit.warnings):
+        return None
+    x, y = (part[:: 1 + part.size // 1000] for part in extremes_in_time(fit))
+    across, up = (np.subtract.outer(part, part) for part in (x, y))
+    if not (later := across > 0).any():
+        return None
+    slope = float(np.median(up[later] / across[later]))
+    ends = x[[0, -1]]
+    return TrendLine(slope, Points(ends, np.median(y - slope * x) + slope * ends))

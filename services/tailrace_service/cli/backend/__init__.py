@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tailrace.bundle.manifest import Manifest
     from tailrace.bundle.model import Model
     from tailrace.bundle.question import Answer, RowQuestion
+    from tailrace.report.provenance import ReportLabels
     from tailrace.report.wording import Panel, Summary
     from tailrace.tails.settings import FitSettings, LevelQuery
     from tailrace.tails.stream.settings import StreamSettings
@@ -48,6 +49,7 @@ class Backend(Protocol):
         column: str | None,
         settings: "FitSettings",
         query: "LevelQuery",
+        labels: "ReportLabels",
         drawn: bool,
     ) -> LevelsFound:
         """Fit one column of a table. Its figures will be asked for only if `drawn`."""

@@ -14,6 +14,7 @@ from tailrace_service.settings import Settings
 if TYPE_CHECKING:
     from tailrace.bundle.model import Model
     from tailrace.bundle.question import Answer, RowQuestion
+    from tailrace.report.provenance import ReportLabels
     from tailrace.tails.settings import FitSettings, LevelQuery
     from tailrace.tails.stream.settings import StreamSettings
     from tailrace_service.api.questions import Drawn
@@ -79,6 +80,7 @@ class LocalBackend:
         column: str | None,
         settings: "FitSettings",
         query: "LevelQuery",
+        labels: "ReportLabels",
         drawn: bool,
     ) -> LevelsFound:
         from tailrace.report.fit_summary import summarise
@@ -93,7 +95,7 @@ class LocalBackend:
 
             return fit_panels(fit, query)
 
-        return {**found, "cached": False}, summarise(fit, query, found), panels
+        return {**found, "cached": False}, summarise(fit, query, found, labels, whole=drawn), panels
 
     def dependence(self, data: Any, options: JsonObject) -> Any:
         return tailrace.extremal_dependence(data, **options).answer()

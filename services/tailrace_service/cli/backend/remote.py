@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tailrace.errors import InputError
+from tailrace.report.provenance import ReportLabels
 from tailrace.report.wording import Panel, Summary, Table
 from tailrace.tails.settings import FitSettings, LevelQuery
 from tailrace.tails.stream.settings import StreamSettings
@@ -30,12 +31,20 @@ class RemoteBackend:
         self.models, self.streams = self._client.models, self._client.streams
 
     def levels(
-        self, data: Any, column: str | None, settings: FitSettings, query: LevelQuery, drawn: bool
+        self,
+        data: Any,
+        column: str | None,
+        settings: FitSettings,
+        query: LevelQuery,
+        labels: ReportLabels,
+        drawn: bool,
     ) -> LevelsFound:
         asked = settings.model_dump(exclude_unset=True) | query.model_dump(exclude_unset=True)
-        asked |= {"column": column, "figures": "all" if drawn else "none"}
+        asked |= {"column": column, "figures": "all" if drawn else "none", "appendix": drawn}
+        asked |= labels.model_dump()
         found: Any = self._client.levels_report(data, **asked)
-        found["tables"] = [Table(**table) for table in found["tables"]]
+        for part in ("tables", "appendix"):
+            found[part] = [Table(**table) for table in found[part]]
         summary = Summary(*(found[name] for name in Summary._fields))
         panels = [Panel(partial(_figure, shown), shown["caption"]) for shown in found["figures"]]
         return found["result"], summary, lambda: panels
