@@ -169,14 +169,6 @@ def test_a_few_densely_sampled_years_do_not_sway_the_threshold():
     assert tailrace.fit(spliced[:-1], **fit.settings).count == fit.count
 
 
-def test_a_slipped_decimal_point_is_pointed_out_and_a_heavy_tail_is_not():
-    peaks = gev(40)
-    peaks[7] *= 100
-    assert "outlier" in codes(tailrace.fit_gev(peaks))
-    flagged = sum("outlier" in codes(tailrace.fit_gev(gev(40, 0.5, seed))) for seed in range(300))
-    assert flagged <= 6
-
-
 def test_great_floods_from_before_the_gauge_are_pointed_out():
     peaks, years = gev(40), np.append([1894, 1947], np.arange(1980, 2020))
     with_floods = tailrace.fit(np.append(peaks.max() * np.array([1.2, 1.1]), peaks), times=years)

@@ -45,6 +45,9 @@ class FitSettings(Options):
     """How many values make a year. It replaces what the times would say."""
     record_years: Positive | None = None
     """How many years were observed, for a list of events. It replaces what the times would say."""
+    drop_impossible: bool | Literal["auto"] = "auto"
+    """Leave out a value far beyond any that the others allow. `auto` does so unless an
+    `estimator` is named."""
 
     block: BlockKind = "auto"
     """How maxima are taken. `auto` keeps annual peaks and values without times as they are, and
@@ -105,6 +108,7 @@ class FamilyArguments(TypedDict, total=False):
     run_length: float | Literal["auto"]
     observations_per_year: float | None
     record_years: float | None
+    drop_impossible: bool | Literal["auto"]
     block: BlockKind
     year_start: int | None
     months: Iterable[int]

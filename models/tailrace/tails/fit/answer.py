@@ -6,6 +6,7 @@ import numpy as np
 
 from tailrace.errors import InputError, Notice
 from tailrace.tails.answer_schema import FitSummary, LevelRow, LevelsAnswer, PeriodRow, RiskRow
+from tailrace.tails.fit.outliers import warnings_with_levels
 from tailrace.tails.fit.queries import (
     curve_for,
     levels_for,
@@ -23,7 +24,7 @@ _FAR_BEYOND = 20  # times the record's length
 
 def levels_answer(fit: Fit, query: LevelQuery) -> LevelsAnswer:
     """Answer everything that `query` asks. The result holds no NaN and no infinity."""
-    notices = list(fit.warnings)
+    notices = warnings_with_levels(fit, query)
     method = curve_for(fit, query).limits.method
     answer: LevelsAnswer = {
         "fit": _summary(fit, query),

@@ -52,6 +52,8 @@ class FittedTail:
     exceedances: Exceedances | None = None
     interval: str = "auto"
     """The interval method used when a query names none."""
+    rest: "FittedTail | None" = None
+    """With an `outlier` warning, the fit of the record without that event."""
 
     @property
     def distribution(self) -> str:

@@ -1,6 +1,7 @@
 """From one series, or one column of a table, and checked settings to a `Fit`."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +13,13 @@ from tailrace.data.series import Series, as_series, pick_column
 from tailrace.errors import InputError, Notice
 from tailrace.tails.distributions.covariates import TIME, CovariateColumns, slopes_of
 from tailrace.tails.fit.choice import OVER_THRESHOLD, choose_distribution
+from tailrace.tails.fit.fitted_tail import FittedTail
 from tailrace.tails.fit.maxima import fit_maxima
 from tailrace.tails.fit.peaks import fit_over_threshold
 from tailrace.tails.fit.queries import runs_dry
 from tailrace.tails.fit.result import Fit
-from tailrace.tails.records.record import read_record
+from tailrace.tails.records.impossible import note_impossible, without_impossible
+from tailrace.tails.records.record import Record, read_record, without
 from tailrace.tails.settings import FitSettings
 
 
@@ -56,11 +59,42 @@ def fit_series(
         raise InputError("threshold_column needs a table that holds that column")
     record = read_record(_where_complete(series, columns) if columns else series, settings)
     distribution = choose_distribution(record, settings)
-    if distribution in OVER_THRESHOLD:
-        fitted = fit_over_threshold(record, settings, distribution, columns or {})
-    else:
-        fitted = fit_maxima(record, settings, distribution, columns or {}, peers or [])
-    return _with_dry_spells_noted(fitted) if runs_dry(fitted) else fitted
+    screened: dict[str, str | bool] = {}
+    drop = (
+        settings.estimator == "auto"
+        if settings.drop_impossible == "auto"
+        else settings.drop_impossible
+    )
+    if drop and (kept := without_impossible(record)) is not record:
+        kept.notices.append(note_impossible(record, kept, settings.sign))
+        record, screened["drop_impossible"] = kept, True
+
+    def fit_record(own: Record) -> Fit:
+        if distribution in OVER_THRESHOLD:
+            fitted = fit_over_threshold(own, settings, distribution, columns or {})
+        else:
+            fitted = fit_maxima(own, settings, distribution, columns or {}, peers or [])
+        if screened:
+            fitted = replace(fitted, resolved={**fitted.resolved, **screened})
+        return _with_dry_spells_noted(fitted) if runs_dry(fitted) else fitted
+
+    noted = len(record.notices)
+    fitted = fit_record(record)
+    if any(notice.code == "outlier" for notice in fitted.warnings):
+        del record.notices[noted:]
+        with suppress(InputError):  # too little is left
+            rest = fit_record(without(record, _greatest_event(record, fitted.extremes)))
+            fitted = replace(fitted, rest=FittedTail(**vars(rest)))
+    return fitted
+
+
+def _greatest_event(record: Record, extremes: np.ndarray) -> np.ndarray:
+    """Marks the values that belong to the most extreme of the fitted `extremes`."""
+    event = record.values > np.partition(extremes, -2)[-2]
+    if record.dependent:
+        runs = np.cumsum(record.values < extremes.min())
+        event |= np.isin(runs, runs[event]) & (record.values >= extremes.min())
+    return event
 
 
 def _with_dry_spells_noted(fitted: Fit) -> Fit:

@@ -77,4 +77,6 @@ def _restored(value: Any) -> Any:
         from tailrace.tails.distributions.pearson import PearsonModel  # SciPy is slow to import
 
         return PearsonModel(**items)
+    if kind == "FittedTail":
+        return FittedTail(**items)
     return items if kind == "dict" else _CLASSES[kind](**items)

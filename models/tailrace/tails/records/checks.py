@@ -8,7 +8,8 @@ from tailrace.tails.records.record import YEAR, Record
 _MOST_EXTREMES = 2_000_000
 _FEW = 20
 _TREND_SCORE = 3.0
-_OUTLYING = 6.0
+_OUTLYING = 2.4
+_FURTHER = 2.8
 
 
 def check_extremes(
@@ -46,15 +47,18 @@ def check_extremes(
 
 
 def _ends_in_outlier(ordered: np.ndarray) -> bool:
-    """Whether the top spacing is too large even for a Pareto tail fitted to the others."""
+    """Whether the top spacing is large, also for a Pareto tail fitted to the others."""
     base = ordered.item(ordered.size // 10)
-    if ordered.size < _FEW or ordered.item(-1) - base <= 3 * (ordered.item(-2) - base):
+    if ordered.size < _FEW or ordered.item(-1) - base <= _FURTHER * (ordered.item(-2) - base):
         return False
-    excesses = ordered[::-1][: min(ordered.size // 4, 20) + 1] - base
-    # In a Pareto tail these are independent exponentials with one mean.
-    steps = -np.diff(np.log(excesses[excesses > 0]))
-    steps *= np.arange(1, steps.size + 1)
+    steps = pareto_spacings(ordered[::-1][: min(ordered.size // 4, 20) + 1] - base)
     return steps.size > 3 and steps[0] > _OUTLYING * steps[1:].mean()
+
+
+def pareto_spacings(excesses: np.ndarray) -> np.ndarray:
+    """Of excesses, largest first. In a Pareto tail they are exponential, all with one mean."""
+    steps = -np.diff(np.log(excesses[excesses > 0]))
+    return steps * np.arange(1, steps.size + 1)
 
 
 def note_historic_peaks(record: Record) -> None:

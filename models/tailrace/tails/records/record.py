@@ -104,14 +104,30 @@ def read_record(series: Series, settings: FitSettings) -> Record:
     return record
 
 
+def without(record: Record, dropped: np.ndarray) -> Record:
+    """The record without the marked values. A list of events and a clock keep their length."""
+    kept = _subset(record, np.flatnonzero(~dropped))
+    if record.clock is None:
+        kept.length *= kept.values.size / dropped.size
+    return kept
+
+
+def _subset(record: Record, kept: np.ndarray) -> Record:
+    return replace(
+        record,
+        values=record.values[kept],
+        rows=kept if isinstance(record.rows, slice) else record.rows[kept],
+        days=None if record.days is None else record.days[kept],
+        notices=[*record.notices],
+    )
+
+
 def at_one_step(record: Record, step: float) -> Record:
     """The most extreme value of each step, so that no stretch weighs more for having more rows."""
     assert record.days is not None
     steps = np.floor(record.days / step + 1e-3)
     kept = cluster_peaks(steps, record.values, 0)
-    rows = kept if isinstance(record.rows, slice) else record.rows[kept]
-    days = steps[kept] * step
-    return replace(record, values=record.values[kept], rows=rows, days=days, step=step)
+    return replace(_subset(record, kept), days=steps[kept] * step, step=step)
 
 
 def _read_times(record: Record, days: np.ndarray, settings: FitSettings) -> None:
