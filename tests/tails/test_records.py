@@ -174,3 +174,74 @@ def test_great_floods_from_before_the_gauge_are_pointed_out():
     with_floods = tailrace.fit(np.append(peaks.max() * np.array([1.2, 1.1]), peaks), times=years)
     assert "possible_historic_peaks" in codes(with_floods)
     assert not codes(tailrace.fit(np.append(np.sort(peaks)[[9, 30]], peaks), times=years))
+
+
+@pytest.mark.parametrize("unit", ["Y", "M", "D"])
+def test_the_order_of_rows_with_equal_times_does_not_matter(unit):
+    rng = np.random.default_rng(0)
+    days = np.datetime64("2000-01-01") + rng.integers(0, 3653, 8000)
+    times, claims = days.astype(f"datetime64[{unit}]"), gpd(8000, 0.5).round(1)
+    fits = [
+        tailrace.fit(claims[rows], times=times[rows])
+        for rows in (np.lexsort((key, times)) for key in (claims, -claims, rng.random(8000)))
+    ]
+    assert fits[0].parameters() == fits[1].parameters() == fits[2].parameters()
+    assert fits[0].settings["decluster"] is False
+    assert fits[0].record_length == pytest.approx(10, abs=0.02)
+
+
+def test_stations_stacked_in_one_series_are_refused():
+    stacked = pd.concat([daily(5, seed) for seed in range(3)])
+    with pytest.raises(tailrace.InputError, match="3 values at each time"):
+        tailrace.fit(stacked)
+    assert tailrace.fit(stacked, record_years=15).record_length == 15
+
+
+def test_a_sparse_column_among_dense_rows_keeps_its_own_step():
+    hourly = daily(24).ewm(alpha=0.2).mean()
+    hourly.index = pd.date_range("2020-01-01", periods=hourly.size, freq="h")
+    among_dense, alone = tailrace.fit(hourly.asfreq("10min")), tailrace.fit(hourly)
+    assert among_dense.record_length == pytest.approx(1, abs=0.001)
+    assert among_dense.parameters() == alone.parameters()
+    peaks = pd.Series(gev(30), pd.date_range("1990", periods=30, freq="YS"))
+    assert tailrace.fit(peaks.asfreq("D")).parameters() == tailrace.fit(peaks).parameters()
+
+
+@pytest.mark.parametrize("hours", [(9, 15), (0, 6, 12), (6, 9, 12, 18), (7, 14, 21), (8, 8.2)])
+@pytest.mark.parametrize("kept", [1.0, 0.95])
+def test_readings_at_fixed_uneven_hours_cover_the_whole_day(hours, kept):
+    days = pd.date_range("2000", "2010", inclusive="left").to_numpy()
+    times = (days[:, None] + pd.to_timedelta(hours, "h").to_numpy()).ravel()
+    series = pd.Series(gpd(times.size, 0.0), times).sample(frac=kept, random_state=0)
+    fit = tailrace.fit(series)
+    assert 9.9 * kept < fit.record_length < 10.01
+    assert "event_list" not in codes(fit)
+
+
+def test_a_season_cannot_be_taken_from_annual_peaks():
+    offsets = pd.to_timedelta(np.random.default_rng(0).integers(0, 360, 40), "D")
+    dates = pd.date_range("1980", periods=40, freq="YS") + offsets
+    with pytest.raises(tailrace.InputError, match="outside months"):
+        tailrace.fit(gev(40), times=dates, months=[1, 2, 3, 4, 5, 6])
+
+
+@pytest.mark.parametrize("dated", [False, True])
+def test_maxima_of_five_years_count_five_years_each(dated):
+    annual = gev(200).reshape(40, 5)
+    years = np.arange(1800, 2000, 5) + dated * annual.argmax(axis=1)
+    fit = tailrace.fit(annual.max(axis=1), times=years)
+    stated = tailrace.fit_gev(annual.max(axis=1), observations_per_year=0.2)
+    assert fit.record_length == pytest.approx(200, rel=0.02)
+    assert fit.return_level(100).level == pytest.approx(stated.return_level(100).level, rel=0.01)
+
+
+def test_daily_values_without_times_are_cut_into_years_for_maxima():
+    days = daily().to_numpy()[: 365 * 40]
+    for rate in ({"observations_per_year": 365}, {"record_years": 40}):
+        assert (tailrace.fit_gev(days, **rate).extremes == days.reshape(40, 365).max(axis=1)).all()
+
+
+def test_exceedances_alone_ask_for_their_years_and_are_not_called_clustered():
+    assert codes(tailrace.fit(30 + gpd(150), threshold=30)) == {"only_exceedances"}
+    assert not codes(tailrace.fit(30 + gpd(150), threshold=30, record_years=50))
+    assert not codes(tailrace.fit_gpd(np.sort(gpd(5000))))

@@ -56,7 +56,8 @@ def choose_distribution(record: Record, settings: FitSettings) -> str:
     distribution: str = settings.distribution
     if distribution == "auto":
         yearly = record.kind == "bare" and record.length >= len(record.values)
-        order = ["gev", "gpd"] if yearly or record.kind == "annual" else ["gpd", "gev"]
+        yearly = yearly or record.kind == "annual" or record.is_sparse
+        order = ["gev", "gpd"] if yearly else ["gpd", "gev"]
         able = [d for d in [*order, "lp3", "r_largest", "point_process"]
                 if all(d in allowed for allowed in users.values())]  # fmt: skip
         if not record.in_years and able[:2] == order:

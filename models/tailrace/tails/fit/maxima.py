@@ -16,7 +16,7 @@ from tailrace.tails.distributions.pooling import pool
 from tailrace.tails.fit.estimators import BEYOND_END_POINT, EstimationProblem, fit_problem
 from tailrace.tails.fit.peaks import run_length_for
 from tailrace.tails.fit.result import Fit
-from tailrace.tails.records.blocks import Blocks, cut_years
+from tailrace.tails.records.blocks import Blocks, blocks_of, cut_years
 from tailrace.tails.records.checks import check_extremes, note_historic_peaks, note_trend
 from tailrace.tails.records.declustering import cluster_peaks
 from tailrace.tails.records.record import Record, decimal_years, read_record
@@ -36,7 +36,7 @@ def fit_maxima(
     peers: list[Series],
 ) -> Fit:
     """`peers` are the pooled stations, or the further columns of a table of the r largest."""
-    blocks = _blocks(record, settings)
+    blocks = blocks_of(record, settings)
     resolved: dict[str, Any] = {"distribution": distribution, "block": "none"}
     places: np.ndarray | slice = slice(None)
     if blocks:
@@ -105,15 +105,6 @@ def fit_maxima(
         settings, resolved, model, log_likelihood, maxima.copy(), days, length, unit,
         record.name, tuple(record.notices), covariates,
     )  # fmt: skip
-
-
-def _blocks(record: Record, settings: FitSettings) -> Blocks | None:
-    """None when the values are maxima already."""
-    if settings.block == "none" or record.kind == "annual":
-        return None
-    if record.kind == "bare" and settings.block == "auto" and not settings.year_start:
-        return None
-    return cut_years(record, settings)
 
 
 def _places_of_maxima(record: Record, blocks: Blocks) -> np.ndarray:

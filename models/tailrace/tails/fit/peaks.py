@@ -18,12 +18,18 @@ from tailrace.tails.fit.peak_rows import gpd_problem, point_process, with_exposu
 from tailrace.tails.fit.result import Fit
 from tailrace.tails.fit.thresholds import Peaks
 from tailrace.tails.records import declustering
-from tailrace.tails.records.checks import note_trend
+from tailrace.tails.records.checks import is_sorted, note_trend
 from tailrace.tails.records.record import YEAR, Record, at_one_step, decimal_years
 from tailrace.tails.settings import FitSettings
 
 _COARSE = 0.15  # a rounding step of this share of the mean excess biases a fit
 _RARE_RIVAL = 0.04
+_ALL_BUT_FEW = 0.9
+_ONLY_EXCEEDANCES = Notice(
+    "only_exceedances",
+    "nearly all values pass the threshold, and each counts as one observation: if they are only "
+    "the peaks of a longer record, set record_years (--record-years) to its length",
+)
 
 
 def fit_peaks(
@@ -96,6 +102,9 @@ def fit_over_threshold(
         starts = declustering.cluster_starts(_times(record, chosen.exceedances), chosen.run_length)
         sizes = np.diff(starts, append=chosen.exceedances.size)
         inflation = math.sqrt(sizes @ sizes / sizes.sum())
+    is_alone = record.kind == "bare" and body is None and _lacks_body(record, chosen.exceedances)
+    if is_alone and not settings.record_years:
+        record.notices.append(_ONLY_EXCEEDANCES)
     index = extremal_index(record, chosen.exceedances)
     inflations = _note_dependence(record, settings, chosen, index), inflation
     if record.days is not None and record.clock is not None and not slopes:
@@ -168,9 +177,15 @@ def _note_dependence(record: Record, settings: FitSettings, chosen: Peaks, index
     return 1.0
 
 
+def _lacks_body(record: Record, exceedances: np.ndarray) -> bool:
+    return exceedances.size > _ALL_BUT_FEW * record.values.size
+
+
 def extremal_index(record: Record, exceedances: np.ndarray) -> float:
     if (record.kind == "events" and not record.dependent) or not exceedances.size:
         return 1.0
+    if record.kind == "bare" and (_lacks_body(record, exceedances) or is_sorted(record.values)):
+        return 1.0  # the order says nothing about time
     # Wrap the record around, or the long wait before a trend's first peak would be missed.
     positions = np.append(exceedances, exceedances[0] + record.values.size)
     if record.days is None or record.length < declustering.SEASONS_TO_TELL:

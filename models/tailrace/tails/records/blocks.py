@@ -10,6 +10,7 @@ from tailrace.tails.settings import FitSettings
 
 _NAMED_STARTS = {"calendar_year": 1, "water_year": 10}
 _YEARS_NAMED = 8
+_MOST_MAXIMA_A_YEAR = 12.5  # values more frequent than monthly are raw observations
 
 
 class Blocks(NamedTuple):
@@ -22,6 +23,17 @@ class Blocks(NamedTuple):
     year_start: int | None
     uneventful: int = 0
     """Complete years in which a list of events has none."""
+
+
+def blocks_of(record: Record, settings: FitSettings) -> Blocks | None:
+    """The years whose maxima are fitted; None when the values are maxima already."""
+    if settings.block == "none" or record.kind == "annual" or record.is_sparse:
+        return None
+    if record.kind == "bare" and settings.block == "auto" and not settings.year_start:
+        is_raw = record.in_years and record.values.size > _MOST_MAXIMA_A_YEAR * record.length
+        if not is_raw:
+            return None
+    return cut_years(record, settings)
 
 
 def cut_years(record: Record, settings: FitSettings) -> Blocks:
@@ -51,11 +63,11 @@ def cut_years(record: Record, settings: FitSettings) -> Blocks:
 
 
 def _cut_by_count(record: Record, settings: FitSettings) -> Blocks:
-    per_year = settings.observations_per_year
-    if not per_year or per_year < 1 or stated_year_start(settings):
+    per_year = record.values.size / record.length
+    if not record.in_years or per_year < 1 or stated_year_start(settings):
         raise InputError(
             f"{record.label} has no times to cut into years: give times, or "
-            "block='year' with observations_per_year"
+            "observations_per_year without year_start"
         )
     size = record.values.size
     years = int(size / per_year + 1 - settings.min_coverage)

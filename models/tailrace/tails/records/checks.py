@@ -61,6 +61,10 @@ def pareto_spacings(excesses: np.ndarray) -> np.ndarray:
     return steps * np.arange(1, steps.size + 1)
 
 
+def is_sorted(values: np.ndarray) -> bool:
+    return bool((values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all())
+
+
 def note_historic_peaks(record: Record) -> None:
     """Warn if annual peaks begin with a few large ones, long before the unbroken record."""
     assert record.days is not None

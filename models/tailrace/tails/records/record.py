@@ -20,6 +20,9 @@ _CHUNK = 32  # rows over which the sampling step is taken as constant
 _SHORTEST_OFF_SEASON = 21
 _MONTH_STARTS = np.cumsum([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30])
 _LEAP_DAY = 59
+_FEWEST_OWN = 5
+_FEWEST_EVENED = 10
+_FEWEST_STACKED = 20
 
 
 @dataclass(slots=True)
@@ -51,6 +54,11 @@ class Record:
     @property
     def label(self) -> str:
         return "the series" if self.name is None else f"column {shown(self.name)}"
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether values come at a steady step of years, as maxima of five years do."""
+        return self.kind == "sampled" and self.step > 1.5 * YEAR
 
     def observed_until(self, days: np.ndarray) -> np.ndarray:
         """How many years had been observed by each time. A whole season counts as a year."""
@@ -134,9 +142,9 @@ def _read_times(record: Record, days: np.ndarray, settings: FitSettings) -> None
     if (days[1:] <= days[:-1]).any():
         record.rows = _rows_in_time_order(record, days)
         days, record.values = days[record.rows], record.values[record.rows]
-    usable = np.isfinite(record.values)
+    present = usable = np.isfinite(record.values)
     if settings.months:
-        usable &= np.isin(month_of(days) % 12 + 1, settings.months)
+        usable = present & np.isin(month_of(days) % 12 + 1, settings.months)
     if not usable.any():
         raise InputError(f"{record.label} has no values: all are missing (NaN)")
     if days[0] == days[-1]:
@@ -145,14 +153,26 @@ def _read_times(record: Record, days: np.ndarray, settings: FitSettings) -> None
     if not usable.all():
         record.rows = np.flatnonzero(usable) if isinstance(rows, slice) else rows[usable]
         record.days, record.values = days[usable], record.values[usable]
-    spacing = np.diff(days)
-    if _is_annual(days, spacing):
+    # A column with a steady step of its own does not miss the rows that other columns have.
+    own = None if present.all() or np.count_nonzero(present) < _FEWEST_OWN else days[present]
+    by_months = bool(settings.months)
+    if _is_annual(days) or (own is not None and _is_annual(own)):
         record.kind, record.length, record.step = "annual", record.values.size, YEAR
-    elif not _read_sampled(record, days, spacing, usable, bool(settings.months)):
-        _read_events(record, days, spacing)
+        if others := np.count_nonzero(present & ~usable):
+            raise InputError(
+                f"{record.label} holds one peak a year, and {others} of them are outside months, "
+                "so the season's own peaks are unknown: give the whole series, or leave months out"
+            )
+    elif not (
+        (own is not None and _read_sampled(record, own, usable[present], by_months, True))
+        or _read_sampled(record, _evened(days), usable, by_months, False)
+    ):
+        _read_events(record, days)
     if settings.record_years or settings.observations_per_year:
         stated = ("gaps", "event_list")
         record.notices = [notice for notice in record.notices if notice.code not in stated]
+    elif record.kind == "events":
+        _refuse_stacked(record, days)
 
 
 def _rows_in_time_order(record: Record, days: np.ndarray) -> np.ndarray:
@@ -169,7 +189,7 @@ def _rows_in_time_order(record: Record, days: np.ndarray) -> np.ndarray:
         steps = _local_steps(spacing)[0]
         is_steady = np.mean(np.abs(spacing - steps) < 0.3 * steps) >= 0.9
         if not is_steady or repeats >= starts.size or np.median(steps) > YEAR / 3:
-            return rows
+            return _ties_shuffled(days, record.values)
     message = f"{repeats:,} rows repeat the time of another, and each time counts once"
     if conflicts:
         message += f"; at {conflicts:,} times the values differ, and the more extreme is used"
@@ -178,15 +198,48 @@ def _rows_in_time_order(record: Record, days: np.ndarray) -> np.ndarray:
     return rows[np.lexsort((lower, days[rows]))[starts]]
 
 
-def _is_annual(days: np.ndarray, spacing: np.ndarray) -> bool:
+def _ties_shuffled(days: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Rows in time order. Equal times get one fixed shuffle, whatever order they came in."""
+    rows = np.lexsort((values, days))
+    return rows[np.lexsort((np.random.default_rng(0).random(rows.size), days[rows]))]
+
+
+def _refuse_stacked(record: Record, days: np.ndarray) -> None:
+    """Events vary in number from one time to the next. Stations that share a column do not."""
+    times, counts = np.unique(days, return_counts=True)
+    if (
+        times.size < _FEWEST_STACKED
+        or np.mean((counts[1:] == counts[:-1]) & (counts[1:] > 1)) < 0.8
+    ):
+        return
+    if np.median(np.diff(times)) <= 1.5 or _is_dependent(record.values):
+        raise InputError(
+            f"{record.label} has {np.median(counts):.0f} values at each time, as when several "
+            "stations share a column: fit each alone, give the times in full, or set record_years "
+            "if every row is an event"
+        )
+
+
+def _is_annual(days: np.ndarray) -> bool:
     """Whether most years have a value and hardly any has two, for some start of the year."""
-    if days.size > 1.1 * (days[-1] - days[0]) / YEAR + 2 or np.median(spacing) > 1.5 * YEAR:
+    if days.size > 1.1 * (days[-1] - days[0]) / YEAR + 2:
+        return False
+    if np.median(spacing := np.diff(days)) > 1.5 * YEAR:
         return False
     if spacing.min() >= 360 or np.ptp(days / YEAR - np.arange(days.size)) < 1.2:
         return True
     shifts = range(0, 365, 5)
     crowded = min(np.count_nonzero(np.diff((days + shift) // YEAR) == 0) for shift in shifts)
     return bool(crowded <= 0.03 * days.size)
+
+
+def _evened(days: np.ndarray) -> np.ndarray:
+    """Evenly spaced times if there is one value in each block of several years; else `days`."""
+    if days.size < _FEWEST_EVENED or days[-1] - days[0] < 1.5 * YEAR * days.size:
+        return days
+    step, first = np.polyfit(places := np.arange(days.size), days, 1)
+    even = first + step * places
+    return even if np.ptp(days - even) < 1.2 * step else days
 
 
 def _is_dependent(values: np.ndarray) -> bool:
@@ -218,18 +271,38 @@ def _closure(days: np.ndarray, step: float) -> float:
     return 1.0 if step < 0.25 and quarters.min() < 0.02 * quarters.max() else 0.0
 
 
+def _routine_pause(spacing: np.ndarray, steady: float) -> float | None:
+    """The long step of readings at fixed, uneven times, such as 9:00 and 15:00 each day.
+
+    `steady` is the share of the spacings that equal the step around them.
+    """
+    if steady >= 0.9 or spacing.size < 2 * _CHUNK or spacing.min() <= 0:
+        return None
+    usual = spacing[spacing <= 5 * np.quantile(spacing, 0.9)]
+    pause = float(np.quantile(usual, 0.75, weights=usual, method="inverted_cdf"))
+    # Where rows are missing at random, no step but the shortest covers 30% of the time.
+    covered = usual[np.abs(usual - pause) < 0.1 * pause].sum() / usual.sum()
+    is_weekend = pause > 1 and steady >= 0.7
+    is_long = pause > 1.5 * np.quantile(usual, 0.25)
+    return pause if covered > 0.36 and is_long and not is_weekend else None
+
+
 def _read_sampled(
-    record: Record, days: np.ndarray, spacing: np.ndarray, usable: np.ndarray, by_months: bool
+    record: Record, days: np.ndarray, usable: np.ndarray, by_months: bool, only_steady: bool
 ) -> bool:
     """Measure a series that is read at intervals. False if the rows are rather events."""
+    spacing = np.diff(days)
     if spacing.max() < 1.25 * spacing.min():
         steps = np.broadcast_to(spacing.mean(), spacing.shape)
         is_gap = np.zeros(spacing.size, dtype=bool)
     else:
         steps, widest = _local_steps(spacing)
-        if np.mean((spacing > 0.7 * steps) & (spacing < 1.3 * steps)) >= 0.5:
+        steady = float(np.mean((spacing > 0.7 * steps) & (spacing < 1.3 * steps)))
+        if pause := _routine_pause(spacing, steady):
+            steps = widest = np.broadcast_to(pause, spacing.shape)
+        if pause or steady >= 0.5:
             is_gap = spacing > np.maximum(1.75 * widest, _closure(days, np.median(steps[::_CHUNK])))
-        elif np.median(spacing) > 0 and _is_dependent(record.values):
+        elif not only_steady and np.median(spacing) > 0 and _is_dependent(record.values):
             steps = np.broadcast_to(np.median(spacing), spacing.shape)
             is_gap = spacing > 20 * steps
         else:
@@ -294,16 +367,19 @@ def _season(clock: tuple[np.ndarray, np.ndarray]) -> np.ndarray | None:
     return None if season.all() else season
 
 
-def _read_events(record: Record, days: np.ndarray, spacing: np.ndarray) -> None:
+def _read_events(record: Record, days: np.ndarray) -> None:
     """A list of events covers all the time between them, except gaps too long to be chance."""
+    spacing = np.diff(days)
     silent = spacing > max(1.5 * YEAR, 25 * spacing.mean())
     # The record began before its first event and ended after its last.
     margin = max(spacing[~silent].mean(), spacing[spacing > 0].min())
     totals = np.append(0.0, np.cumsum(np.where(silent, margin, spacing)))
     record.clock = np.append(days, days[-1] + margin), np.append(totals, totals[-1] + margin)
-    record.kind, record.dependent = "events", _is_dependent(record.values)
-    record.length = float(totals[-1] + margin) / YEAR
+    record.kind, record.length = "events", float(totals[-1] + margin) / YEAR
     record.step = float(np.quantile(spacing[spacing > 0], 0.25))
+    # Events dated only by their month or year cannot be told to belong together.
+    is_booked = spacing.min() == 0 and record.step > 27
+    record.dependent = not is_booked and _is_dependent(record.values)
     message = (
         f"the times are irregular, so the rows are taken as all the events of {record.length:.4g} "
         "years (set record_years if the record is longer)"
