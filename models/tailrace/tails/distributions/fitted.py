@@ -186,9 +186,9 @@ class LikelihoodModel(FittedDistribution):
         rows = self.likelihood.rows
         if self.likelihood.family == GPD:
             first = self.effective_theta(rows[:, 3:])[:, LOCATION]
-            counts = rows[:, COUNT] @ first - rows[:, EXPOSURE] @ np.exp(first)
+            counts = np.abs(rows[:, COUNT]) @ first - rows[:, EXPOSURE] @ np.exp(first)
             loglik -= self.likelihood.rate_weight * counts
-        return float(loglik - rows[:, COUNT].sum() * math.log(self.spread))
+        return float(loglik - np.maximum(rows[:, COUNT], 0).sum() * math.log(self.spread))
 
     def covariance(self, penalised: bool = False) -> np.ndarray | None:
         """The inverse of the observed information, or None away from a regular maximum."""
@@ -236,7 +236,7 @@ class LikelihoodModel(FittedDistribution):
     def simulate(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Standardised values for the events of `count` records: the inverse of `event_rates`."""
         if self.censored:
-            raise InputError("censored or historical maxima cannot be simulated with this model")
+            raise InputError("censored, capped or historical values cannot be simulated")
         rows = self.likelihood.rows
         bound_work(self.cost, count, "a simulation")
         events = rows[rows[:, COUNT] > 0]

@@ -10,6 +10,7 @@ during `exposure`. A block maximum has count 1 and exposure 1; the r largest of 
 process has its peaks (exposure 0) and its threshold (count 0). The generalised logistic replaces
 exposure * exp(-y) by (count + exposure) * log(1 + exp(-y)). The GPD has location 0, and in its
 place the log of a Poisson rate of exceedances, so that intervals include the rate's uncertainty.
+A negative count marks values that are only known to have reached the row's: they were capped.
 
 Parameters are `theta` = (location or log rate, log scale, shape, slopes of covariates...).
 """
@@ -85,6 +86,19 @@ def reduced_variate(z: float, shape: float) -> Triple:
 
 
 @inner
+def _capped_term(family: int, y: float, times: float) -> Triple:
+    """Minus the log chance of passing y, so many `times`, and that log's two derivatives in y."""
+    if family == GPD or y > 30:
+        return times * y, -times, 0.0
+    rate = math.exp(-max(y, -6.0))
+    if family == LOGISTIC:
+        below = 1 / (1 + math.exp(-y))
+        return times * math.log1p(math.exp(y)), -times * below, -times * below * (1 - below)
+    fall = rate / math.expm1(rate)
+    return -times * math.log(-math.expm1(-rate)), -times * fall, times * fall * (1 - fall - rate)
+
+
+@inner
 def row_term(
     family: int,
     z: float,
@@ -96,11 +110,14 @@ def row_term(
 ) -> tuple[float, Triple, tuple[Triple, Triple, Triple]]:
     """A row's log-likelihood, gradient and Hessian in (location, log scale, shape)."""
     if not 1 + shape * z > 0:
-        zero = (0.0, 0.0, 0.0)
-        return 0.0 if count == 0 and shape < 0 else -math.inf, zero, (zero, zero, zero)
+        zero, is_sure = (0.0, 0.0, 0.0), count == 0 if shape < 0 else count < 0
+        return 0.0 if is_sure else -math.inf, zero, (zero, zero, zero)
     y, y_shape, y_shape2 = reduced_variate(z, shape)
     lost, slope, curve = 0.0, 0.0, 0.0
-    if family == GEV:
+    if count < 0:
+        lost, slope, curve = _capped_term(family if exposure else GPD, y, -count)
+        count = 0.0
+    elif family == GEV:
         lost = slope = exposure * math.exp(-y)
         curve = -lost
     elif family == LOGISTIC:
@@ -167,7 +184,7 @@ def evaluate(
         if term == -math.inf:
             return term
         if family == GPD:
-            seen = likelihood.rate_weight * count
+            seen = likelihood.rate_weight * abs(count)
             expected = likelihood.rate_weight * exposure * math.exp(first) if exposure else 0.0
             term += seen * first - expected
             g = (seen - expected, g[1], g[2])

@@ -192,6 +192,8 @@ def _at_least_shape(likelihood: Likelihood, theta: np.ndarray) -> float:
     rows = likelihood.rows
     top, count, exposure, moment = -math.inf, 0.0, 0.0, 0.0
     for row in range(rows.shape[0]):
+        if rows[row, COUNT] < 0:  # capped values have no closed form
+            return -math.inf
         top = max(top, rows[row, VALUE])
         count += rows[row, COUNT]
         exposure += rows[row, EXPOSURE]

@@ -89,7 +89,7 @@ def fit_problem(
         model, loglik = replace(model, theta=draws.mean(axis=0)), None
     elif loglik is None:
         model = _by_moments(model, problem, record)
-    elif problem.family != GPD or theta.size == 3:
+    elif (problem.family != GPD or theta.size == 3) and not problem.censored:
         # At its estimate a GPD's rate adds -1 for each peak, times the rate's weight.
         loglik += problem.size * likelihood.rate_weight * (problem.family == GPD)
         return model, loglik - problem.size * math.log(problem.spread)
