@@ -104,3 +104,12 @@ def test_labels_stay_text_and_the_hash_follows_the_data():
     assert len(hashes) == 2
     station = xr.Dataset({"flow": ("time", [1.0], {"units": "m3 s-1"})})
     assert ReportLabels().completed(station, "flow").units == "m3 s-1"
+
+
+def test_the_headline_gives_the_level_without_an_outlier():
+    flows = floods()
+    flows.iloc[30] = 3000
+    fit, rest = tailrace.fit(flows), tailrace.fit(flows.drop(flows.index[30]))
+    said = whole(fit).headline.partition("Without the outlier 3,000, the best estimate is ")[2]
+    assert number(said.removesuffix(".")) == pytest.approx(rest.return_level(100).level, abs=5)
+    assert "Without" not in whole(rest).headline

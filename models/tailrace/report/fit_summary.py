@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tailrace.errors import InputError
 from tailrace.report.appendix import appendix
 from tailrace.report.provenance import ReportLabels, fingerprint, label_facts
 from tailrace.report.wording import (
@@ -23,7 +24,8 @@ from tailrace.report.wording import (
 from tailrace.tails.answer_schema import LevelsAnswer
 from tailrace.tails.fit.answer import levels_answer
 from tailrace.tails.fit.diagnostics import trend_line
-from tailrace.tails.fit.queries import runs_dry
+from tailrace.tails.fit.outliers import without_outlier
+from tailrace.tails.fit.queries import levels_for, runs_dry
 from tailrace.tails.fit.result import Fit
 from tailrace.tails.records.history import historical_spans
 from tailrace.tails.records.record import YEAR, to_dates
@@ -58,7 +60,7 @@ def summarise(
     headline = (
         f"The {name}{subject} is {number(row['level'])}{units}",
         f"(best estimate; {confidence} interval {_interval(row, number)}). "
-        f"Design to {number(row['predictive_level'])}{units}.",
+        f"Design to {number(row['predictive_level'])}{units}.{_without_outlier(fit, query, row['period'])}",
     )
     one, side = unit.removesuffix("s"), "above" if fit.given.tail == "upper" else "below"
     chance, event = row["annual_probability"], f"a value {side} that"
@@ -79,6 +81,19 @@ def summarise(
     return Summary(
         *headline, meaning, tables, facts, warnings, appendix(fit, answer) if whole else ()
     )
+
+
+def _without_outlier(fit: Fit, query: LevelQuery, period: float) -> str:
+    if (rest := without_outlier(fit)) is None:
+        return ""
+    try:
+        alone = {"periods": (period,), "annual_probabilities": ()}
+        level, lower, upper = np.ravel(levels_for(rest, query.model_copy(update=alone))[1:4])
+    except InputError:
+        return ""  # The rest may have a higher threshold, and no level this common.
+    number = formatter(width_of({"level": level, "ci_lower": lower, "ci_upper": upper}))
+    outlier = fit.given.sign * fit.extremes.max()
+    return f" Without the outlier {outlier:,.6g}, the best estimate is {number(level)}."
 
 
 def _interval(row: Mapping[str, Any], number: Callable[[float | None], str]) -> str:

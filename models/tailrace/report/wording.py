@@ -110,7 +110,11 @@ def width_of(row: Mapping[str, Any], name: str = "level") -> float:
     """The spread that an estimate is rounded to: its interval's width, or else its own size."""
     value, ends = (
         row[name] or 0.0,
-        [end for end in (row["ci_lower"], row["ci_upper"]) if end is not None],
+        [
+            end
+            for end in (row["ci_lower"], row["ci_upper"])
+            if end is not None and math.isfinite(end)
+        ],
     )
     width = max([value, *ends]) - min([value, *ends])
     if min([value, *ends]) < 0 < max([value, *ends]):
