@@ -6,6 +6,7 @@ import numpy as np
 
 from tailrace.errors import InputError, Notice
 from tailrace.tails.answer_schema import FitSummary, LevelRow, LevelsAnswer, PeriodRow, RiskRow
+from tailrace.tails.fit.outliers import warnings_with_levels
 from tailrace.tails.fit.queries import (
     curve_for,
     levels_for,
@@ -15,6 +16,7 @@ from tailrace.tails.fit.queries import (
 )
 from tailrace.tails.fit.result import Fit
 from tailrace.tails.intervals.limits import normal_score
+from tailrace.tails.records.history import historical_spans
 from tailrace.tails.settings import LevelQuery
 
 _SEARCH_STEPS = 30  # level intervals computed in the search for one period's interval
@@ -23,7 +25,7 @@ _FAR_BEYOND = 20  # times the record's length
 
 def levels_answer(fit: Fit, query: LevelQuery) -> LevelsAnswer:
     """Answer everything that `query` asks. The result holds no NaN and no infinity."""
-    notices = list(fit.warnings)
+    notices = warnings_with_levels(fit, query)
     method = curve_for(fit, query).limits.method
     answer: LevelsAnswer = {
         "fit": _summary(fit, query),
@@ -81,7 +83,7 @@ def _summary(fit: Fit, query: LevelQuery) -> FitSummary:
 
 def _levels(fit: Fit, query: LevelQuery, notices: list[Notice]) -> list[LevelRow]:
     levels = levels_for(fit, query)
-    if not np.isfinite(levels.level).all():
+    if not np.isfinite(levels.predictive_level).all():
         raise InputError("this fit has no level that rare: the numbers overflow")
     rows: list[LevelRow] = [
         {
@@ -90,15 +92,13 @@ def _levels(fit: Fit, query: LevelQuery, notices: list[Notice]) -> list[LevelRow
             "level": float(level),
             "ci_lower": finite(lower),
             "ci_upper": finite(upper),
+            "predictive_level": float(predictive),
         }
-        for period, level, lower, upper, chance in zip(*levels[:5], strict=True)
+        for period, level, lower, upper, chance, predictive in zip(*levels, strict=True)
     ]
-    if levels.predictive_level is not None:
-        for row, level in zip(rows, levels.predictive_level.tolist(), strict=True):
-            row["predictive_level"] = level
     _add_design_life(fit, query, levels.level, rows)
     _note_unbounded(np.append(levels.ci_lower, levels.ci_upper), "some levels", notices)
-    known = fit.record_length + (fit.given.historical_years or 0)
+    known = fit.record_length + sum(span.years for span in historical_spans(fit.given))
     if levels.period.max() > _FAR_BEYOND * known and not fit.given.pool:
         message = (
             f"periods over {_FAR_BEYOND * known:.3g} {fit.period_unit} are more than {_FAR_BEYOND} "
