@@ -1,13 +1,15 @@
 """What can be set on a fit and asked of it, the same in Python, CLI, REST and gRPC."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Literal, Self, TypedDict
+from contextlib import suppress
+from typing import Annotated, Literal, Self, SupportsFloat, TypedDict
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from tailrace.schema import Count, Number, Options, Positive, Tail, sign_of
 
-ESTIMATOR_VERSION = 1
+ESTIMATOR_VERSION = 2
 """Part of every cache key. Raise it when the same data and settings give another fit."""
 
 Distribution = Literal["auto", "gev", "gumbel", "glo", "lp3", "r_largest", "gpd", "point_process"]
@@ -19,6 +21,32 @@ TimesLike = Iterable[object]
 Probability = Annotated[Number, Field(ge=1e-15, lt=1)]
 Month = Annotated[Count, Field(ge=1, le=12)]
 CovariateNames = Annotated[tuple[str, ...], Field(max_length=8)]
+LIMIT_WORDS = ("auto", "piles", "none")
+
+
+def _plain_limits(given: object) -> object:
+    """A name, a number or a tuple. NaN and infinity in a list mean that a value has no limit."""
+    if isinstance(given, str):
+        with suppress(ValueError):
+            given = float(given)
+    if given is None or isinstance(given, str):
+        return given or "auto"
+    try:
+        if isinstance(given, Iterable):
+            numbers = (math.nan if limit is None else float(limit) for limit in given)
+            return tuple(number if math.isfinite(number) else None for number in numbers)
+        if (
+            not isinstance(given, bool)
+            and isinstance(given, SupportsFloat)
+            and math.isfinite(given)
+        ):
+            return float(given)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError("should be a number, a number for each value, or the name of a column")
+
+
+Limits = Annotated[float | tuple[float | None, ...] | str, BeforeValidator(_plain_limits)]
 
 
 class FitSettings(Options):
@@ -45,6 +73,10 @@ class FitSettings(Options):
     """How many values make a year. It replaces what the times would say."""
     record_years: Positive | None = None
     """How many years were observed, for a list of events. It replaces what the times would say."""
+    limits: Limits = "auto"
+    """A value at its limit is only known to have reached it: one limit, one for each value, or a
+    column's name. `piles` finds limits from piles of equal values, as `auto` does unless an
+    `estimator` is named. `none` takes every value as exact."""
     drop_impossible: bool | Literal["auto"] = "auto"
     """Leave out a value far beyond any that the others allow. `auto` does so unless an
     `estimator` is named."""
@@ -93,6 +125,12 @@ class FitSettings(Options):
     """Other stations' columns that share this one's growth curve (the index flood method)."""
 
     @property
+    def limits_column(self) -> str | None:
+        """The column that `limits` names, if it names one."""
+        is_name = isinstance(self.limits, str) and self.limits not in LIMIT_WORDS
+        return str(self.limits) if is_name else None
+
+    @property
     def sign(self) -> float:
         """What values are multiplied by so that large is extreme."""
         return float(sign_of(self.tail))
@@ -108,6 +146,7 @@ class FamilyArguments(TypedDict, total=False):
     run_length: float | Literal["auto"]
     observations_per_year: float | None
     record_years: float | None
+    limits: float | Iterable[float | None] | str
     drop_impossible: bool | Literal["auto"]
     block: BlockKind
     year_start: int | None

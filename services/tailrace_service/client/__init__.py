@@ -12,7 +12,7 @@ from tailrace.dependence.answer_schema import DependenceAnswer
 from tailrace.dependence.settings import DependenceArguments
 from tailrace.errors import InputError
 from tailrace.schema import Tail
-from tailrace.tails.settings import FitArguments, Interval, LevelArguments
+from tailrace.tails.settings import LIMIT_WORDS, FitArguments, Interval, LevelArguments
 from tailrace.tails.stream.settings import StreamArguments
 from tailrace.tasks.arguments import AnyArguments
 from tailrace.training import Progress
@@ -301,6 +301,9 @@ class Client:
 def _needs_table(settings: Mapping[str, object]) -> bool:
     """Whether the settings of a fit use other columns than the one that is fitted."""
     named = (name for name in settings if name.endswith(("_covariates", "_column", "pool")))
+    limits = settings.get("limits")
+    if isinstance(limits, str) and limits not in LIMIT_WORDS:
+        return True
     return any(settings[name] for name in named) or settings.get("distribution") == "r_largest"
 
 

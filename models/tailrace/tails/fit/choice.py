@@ -7,6 +7,7 @@ from tailrace.tails.settings import FitSettings
 OVER_THRESHOLD = frozenset({"gpd", "point_process"})
 _SINGLE = frozenset({"gev", "gumbel", "glo"})
 _BLOCKS = _SINGLE | {"lp3", "r_largest"}
+CAPPABLE = _SINGLE | OVER_THRESHOLD
 _LIKELIHOODS = _SINGLE | OVER_THRESHOLD | {"r_largest"}
 
 # A setting that a distribution would ignore is refused, as its user expects it to have an effect.
@@ -28,6 +29,7 @@ _USED_BY = {
     "censor_below": _SINGLE | {"lp3"},
     "regional_skew": {"lp3"},
     "pool": _SINGLE,
+    "limits": CAPPABLE,
 }
 _ESTIMATES = {
     "mle": _LIKELIHOODS,
@@ -51,6 +53,8 @@ def choose_distribution(record: Record, settings: FitSettings) -> str:
     """The distribution to fit. It is never chosen by a test of fit, which would spoil intervals."""
     given = [key for key in settings.model_fields_set if getattr(settings, key) != _DEFAULTS[key]]
     users = {name: _USED_BY[name] for name in sorted(given) if name in _USED_BY}
+    if settings.limits == "none":
+        del users["limits"]
     if settings.estimator != "auto":
         users[f"estimator {settings.estimator}"] = _ESTIMATES[settings.estimator]
     distribution: str = settings.distribution

@@ -29,6 +29,8 @@ class Exceedances:
     inflations: tuple[float, float] = (1.0, 1.0)
     """How much dependence widens intervals: of cluster peaks, and of all exceedances."""
     body: Body | None = None
+    hidden_factor: float = 1.0
+    """How many peaks there would be without limits below the threshold, for each that is seen."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -76,4 +78,5 @@ class FittedTail:
     @property
     def rate(self) -> float | None:
         """Peaks per `period_unit` over the whole record; None for block maxima."""
-        return self.count / self.record_length if self.exceedances else None
+        over = self.exceedances
+        return self.count * over.hidden_factor / self.record_length if over else None

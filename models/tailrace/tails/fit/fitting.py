@@ -12,15 +12,19 @@ from tailrace.data.names import find_name
 from tailrace.data.series import Series, as_series, pick_column
 from tailrace.errors import InputError, Notice
 from tailrace.tails.distributions.covariates import TIME, CovariateColumns, slopes_of
-from tailrace.tails.fit.choice import OVER_THRESHOLD, choose_distribution
+from tailrace.tails.fit.choice import CAPPABLE, OVER_THRESHOLD, choose_distribution
 from tailrace.tails.fit.fitted_tail import FittedTail
 from tailrace.tails.fit.maxima import fit_maxima
 from tailrace.tails.fit.peaks import fit_over_threshold
 from tailrace.tails.fit.queries import runs_dry
 from tailrace.tails.fit.result import Fit
+from tailrace.tails.records.capping import cap_at_limits, cap_at_piles
 from tailrace.tails.records.impossible import note_impossible, without_impossible
+from tailrace.tails.records.piles import find_piles
 from tailrace.tails.records.record import Record, read_record, without
-from tailrace.tails.settings import FitSettings
+from tailrace.tails.settings import LIMIT_WORDS, FitSettings
+
+_EACH_VALUE = "one for each value"
 
 
 def fit_table(
@@ -57,17 +61,16 @@ def fit_series(
         raise InputError("pool needs a table that holds other stations' columns")
     if settings.threshold_column and (columns or {}).get(settings.threshold_column) is None:
         raise InputError("threshold_column needs a table that holds that column")
-    record = read_record(_where_complete(series, columns) if columns else series, settings)
-    distribution = choose_distribution(record, settings)
-    screened: dict[str, str | bool] = {}
-    drop = (
-        settings.estimator == "auto"
-        if settings.drop_impossible == "auto"
-        else settings.drop_impossible
+    record = read_record(
+        _where_complete(series, columns, settings) if columns else series, settings
     )
-    if drop and (kept := without_impossible(record)) is not record:
-        kept.notices.append(note_impossible(record, kept, settings.sign))
-        record, screened["drop_impossible"] = kept, True
+    distribution = choose_distribution(record, settings)
+    if settings.limits not in LIMIT_WORDS:
+        cap_at_limits(record, _limits_of(settings, columns), series.values.size, settings.sign)
+    if isinstance(settings.limits, tuple):  # a fit holds its extremes, and not the whole series
+        limits = settings.limits[0] if len(settings.limits) == 1 else _EACH_VALUE
+        settings = settings.model_copy(update={"limits": "none" if limits is None else limits})
+    record, screened = _screened(record, settings, distribution)
 
     def fit_record(own: Record) -> Fit:
         if distribution in OVER_THRESHOLD:
@@ -86,6 +89,32 @@ def fit_series(
             rest = fit_record(without(record, _greatest_event(record, fitted.extremes)))
             fitted = replace(fitted, rest=FittedTail(**vars(rest)))
     return fitted
+
+
+def _limits_of(settings: FitSettings, columns: CovariateColumns | None) -> np.ndarray:
+    if (name := settings.limits_column) is None:
+        return np.array(settings.limits, dtype=np.float64, ndmin=1)
+    if (column := (columns or {}).get(name)) is None:
+        raise InputError(f"limits is {name!r}: give numbers, or a table that holds that column")
+    return np.asarray(column)
+
+
+def _screened(
+    record: Record, settings: FitSettings, distribution: str
+) -> tuple[Record, dict[str, str | bool]]:
+    """The record without impossible values and with its piles capped, and settings that say so."""
+    found: dict[str, str | bool] = {}
+    unasked = settings.estimator == "auto"
+    drop = unasked if settings.drop_impossible == "auto" else settings.drop_impossible
+    if drop and (kept := without_impossible(record)) is not record:
+        kept.notices.append(note_impossible(record, kept, settings.sign))
+        record, found["drop_impossible"] = kept, True
+    unasked = unasked and distribution in CAPPABLE and not settings.pool
+    sought = settings.limits == "piles" or (settings.limits == "auto" and unasked)
+    if sought and (piles := find_piles(record)).size:
+        cap_at_piles(record, piles, settings.sign)
+        found["limits"] = "piles"
+    return record, found
 
 
 def _greatest_event(record: Record, extremes: np.ndarray) -> np.ndarray:
@@ -108,7 +137,7 @@ def _with_dry_spells_noted(fitted: Fit) -> Fit:
 
 
 def measured_columns(frame: Any, settings: FitSettings) -> tuple[list[Any], tuple[Notice, ...]]:
-    """The measurements that are no covariate or threshold, and a warning of numbers left out."""
+    """The measurements that no setting names, and a warning of numbers left out."""
     from tailrace.data.frames import measurements, note_unused
 
     used = _covariate_columns(frame, settings).values()
@@ -117,18 +146,19 @@ def measured_columns(frame: Any, settings: FitSettings) -> tuple[list[Any], tupl
 
 
 def _covariate_columns(frame: Any, settings: FitSettings) -> dict[str, Hashable | None]:
-    """The column that each covariate, or `threshold_column`, names. None stands for the time."""
+    """The column that each covariate, or other setting, names. None stands for the time."""
     wanted = [name for _, name in slopes_of(settings)]
-    if settings.threshold_column:
-        wanted.append(settings.threshold_column)
+    wanted += filter(None, (settings.threshold_column, settings.limits_column))
     known = dict.fromkeys([*frame.columns, frame.index.name or TIME])
     found = {name: name if name == TIME else find_name(name, known) for name in wanted}
     return {name: label if label in frame.columns else None for name, label in found.items()}
 
 
-def _where_complete(series: Series, columns: CovariateColumns) -> Series:
+def _where_complete(series: Series, columns: CovariateColumns, settings: FitSettings) -> Series:
     """The series with a gap wherever a covariate is missing."""
     for name, column in columns.items():
+        if name == settings.limits_column:  # a blank is no limit
+            continue
         if column is None or not (lost := np.isnan(column) & ~np.isnan(series.values)).any():
             continue
         if series.times is None:

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from tailrace.tails.distributions.covariates import Covariates
-from tailrace.tails.distributions.likelihood import GEV, GPD, SHAPE, Likelihood
+from tailrace.tails.distributions.likelihood import COUNT, GEV, GPD, SHAPE, Likelihood
 from tailrace.tails.distributions.optimise import ALL_FREE, OWNERS, PENALISED, estimate, standardise
 from tailrace.tails.fit.estimators import EstimationProblem
 from tailrace.tails.fit.thresholds import FEWEST_PEAKS
 from tailrace.tails.formulas import gpd_excess
+from tailrace.tails.records.capping import hidden_factor, sorted_counts
 from tailrace.tails.records.checks import check_extremes
 from tailrace.tails.records.record import Record
 
@@ -23,18 +24,23 @@ def gpd_problem(
 ) -> EstimationProblem:
     """`counted` is the number of observations if the peaks are a binomial share of them."""
     varies = isinstance(threshold, np.ndarray)
-    excesses = np.sort(record.values[peaks] - (threshold[peaks] if varies else threshold))
+    excesses = record.values[peaks] - (threshold[peaks] if varies else threshold)
+    excesses, counts = sorted_counts(excesses, record.capped_at(peaks))
     centre = float(threshold.mean() if varies else threshold)
     noun = "exceedances" if counted or not record.dependent else "independent exceedances"
     advice = f" beyond the threshold {sign * centre:g}"
     if not counted and record.dependent:
         advice += "; use a longer record, or decluster=False to count every exceedance"
-    check_extremes(record, excesses, noun, FEWEST_PEAKS, advice)
+    check_extremes(record, excesses[counts > 0], noun, FEWEST_PEAKS, advice)
     rows, start, _, spread = standardise(excesses, GPD)
-    share = peaks.size / counted if counted else 0.0
+    rows[:, COUNT] = counts
+    passing = peaks.size * hidden_factor(record, centre)
+    share = passing / counted if counted else 0.0
     weight = 1 / (1 - share) if share < 1 else math.inf
-    log_units = math.log(peaks.size / record.length)
-    return EstimationProblem(rows, start, centre, spread, GPD, peaks.size, log_units, weight)
+    log_units, capped = math.log(passing / record.length), bool(counts.min() < 0)
+    return EstimationProblem(
+        rows, start, centre, spread, GPD, peaks.size, log_units, weight, censored=capped
+    )
 
 
 def with_exposure(
@@ -63,9 +69,10 @@ def with_exposure(
     distinct = np.column_stack(sums)[exposure > 0] / exposure[exposure > 0, None]
     exposure = exposure[exposure > 0] * total / weights.sum()
     values = (record.values[peaks] - problem.centre) / problem.spread
+    counts = np.where(record.capped_at(peaks), -1.0, 1.0)
     return np.vstack(
         [
-            np.column_stack([values, np.ones(peaks.size), np.zeros(peaks.size), matrix[peaks]]),
+            np.column_stack([values, counts, np.zeros(peaks.size), matrix[peaks]]),
             np.column_stack([distinct[:, 0], np.zeros(exposure.size), exposure, distinct[:, 1:]]),
         ]
     )
@@ -84,8 +91,19 @@ def point_process(
     estimate(Likelihood(gpd.rows, OWNERS, ALL_FREE, GPD, 1.0), theta, PENALISED)
     location = gpd_excess(np.array(-gpd.log_units), math.exp(theta[1]), theta[SHAPE])
     start = np.array([location, theta[1] + theta[SHAPE] * gpd.log_units, theta[SHAPE]])
-    rows = with_exposure(record, gpd, threshold, peaks, matrix, record.length)
+    length = record.length / hidden_factor(record, gpd.centre)
+    rows = with_exposure(record, gpd, threshold, peaks, matrix, length)
     floors = (np.broadcast_to(threshold, record.values.size)[peaks] - gpd.centre) / gpd.spread
     return EstimationProblem(
-        rows, start, gpd.centre, gpd.spread, GEV, gpd.size, 0.0, 1.0, covariates, floors
+        rows,
+        start,
+        gpd.centre,
+        gpd.spread,
+        GEV,
+        gpd.size,
+        0.0,
+        1.0,
+        covariates,
+        floors,
+        gpd.censored,
     )

@@ -18,6 +18,7 @@ from tailrace.tails.fit.peak_rows import gpd_problem, point_process, with_exposu
 from tailrace.tails.fit.result import Fit
 from tailrace.tails.fit.thresholds import Peaks
 from tailrace.tails.records import declustering
+from tailrace.tails.records.capping import hidden_factor, shares_beyond, sorted_counts
 from tailrace.tails.records.checks import is_sorted, note_trend
 from tailrace.tails.records.record import YEAR, Record, at_one_step, decimal_years
 from tailrace.tails.settings import FitSettings
@@ -105,6 +106,8 @@ def fit_over_threshold(
     is_alone = record.kind == "bare" and body is None and _lacks_body(record, chosen.exceedances)
     if is_alone and not settings.record_years:
         record.notices.append(_ONLY_EXCEEDANCES)
+    if body is not None and record.capped is not None:
+        body = _uncapped_body(record, every or model, chosen.threshold)
     index = extremal_index(record, chosen.exceedances)
     inflations = _note_dependence(record, settings, chosen, index), inflation
     if record.days is not None and record.clock is not None and not slopes:
@@ -119,7 +122,10 @@ def fit_over_threshold(
         "run_length": chosen.run_length,
     }
     lowest = values[(options[0][1] if options else chosen).peaks]
-    details = Exceedances(level, size, every, lowest, tuple(rivals), index, inflations, body)
+    hidden = hidden_factor(record, float(np.mean(chosen.threshold)))
+    details = Exceedances(
+        level, size, every, lowest, tuple(rivals), index, inflations, body, hidden
+    )
     return _result(
         record, settings, resolved, model, log_likelihood, chosen.peaks, covariates, details
     )
@@ -144,18 +150,34 @@ def _choose_threshold(
         return above(settings.sign * column[record.rows]), [], None
     hill, body = settings.estimator == "hill", None
     if settings.threshold == "auto":
-        ordered = np.sort(record.values)[::-1]
+        exact = record.values if record.capped is None else record.values[~record.capped]
+        if not exact.size:
+            raise InputError(f"every value of {record.label} is at its limit")
+        ordered = np.sort(exact)[::-1]
         options, body = thresholds.candidates(record, ordered, above), Body.of(ordered)
     else:
         options = [above(settings.sign * settings.threshold)]
     if not (options := [option for option in options if option.threshold > 0 or not hill]):
         raise InputError("Hill's estimator needs a threshold beyond 0, on the side of the tail")
     if body is not None:
-        best, chances = thresholds.choose(record.values, options, hill)
+        best, chances = thresholds.choose(record, options, hill)
         return options[best], list(zip(chances.tolist(), options, strict=True)), body
     if settings.estimator == "auto":
         return _between_rounded_values(record, options[0], settings.sign), [], None
     return options[0], [], None
+
+
+def _uncapped_body(record: Record, model: LikelihoodModel, threshold: float) -> Body:
+    """The values as they would be without limits: counted up to the threshold, then fitted."""
+    assert record.capped is not None
+    ordered, counts = sorted_counts(record.values, record.capped)
+    below = np.searchsorted(ordered, threshold, "right")
+    shares, chances = shares_beyond(counts)[:below], (np.arange(ordered.size) + 0.5) / ordered.size
+    values = ordered[np.searchsorted(-shares, -chances).clip(max=below - 1)]
+    beyond = chances < shares[-1]
+    edge = model.log_rates(np.array([threshold]))[0]
+    values[beyond] = model.levels(model.theta, edge + np.log(chances[beyond] / shares[-1]))
+    return Body.of(values)
 
 
 def _times(record: Record, places: np.ndarray) -> np.ndarray:

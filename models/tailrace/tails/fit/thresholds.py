@@ -9,9 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.tails.distributions.likelihood import GPD
-from tailrace.tails.distributions.optimise import FAILED, PLAIN, fit_samples
+from tailrace.tails.distributions.likelihood import COUNT, EXPOSURE, GPD, SCALE, SHAPE, Likelihood
+from tailrace.tails.distributions.optimise import (
+    ALL_FREE,
+    AUTOMATIC,
+    FAILED,
+    OWNERS,
+    PLAIN,
+    estimate,
+    fit_samples,
+    standardise,
+)
 from tailrace.tails.formulas import gpd_excess
+from tailrace.tails.records.capping import shares_beyond
 from tailrace.tails.records.record import Record
 
 FEWEST_PEAKS = 10
@@ -32,8 +42,12 @@ class Peaks(NamedTuple):
 
 
 def candidates(record: Record, ordered: np.ndarray, above: Callable[[float], Peaks]) -> list[Peaks]:
-    """Thresholds worth trying, lowest first. `ordered` holds the values, largest first."""
+    """Thresholds worth trying, lowest first. `ordered` holds the exact values, largest first."""
     size = ordered.size
+
+    def exact(peaks: Peaks) -> int:
+        return peaks.peaks.size - np.count_nonzero(record.capped_at(peaks.peaks))
+
     # The discrepancy favours many peaks, so those that reach into the body must not compete.
     most = min(3.5 * size**0.5, 5000)
     if record.in_years:
@@ -48,34 +62,38 @@ def candidates(record: Record, ordered: np.ndarray, above: Callable[[float], Pea
         exceeding = np.count_nonzero(ordered[:count] > ordered[count])
         if exceeding and (not found or exceeding > found[-1].exceedances.size):
             found.append(above(float(ordered[exceeding - 1] + ordered[exceeding]) / 2))
-        reached = found[-1].peaks.size if found else 0
+        reached = exact(found[-1]) if found else 0
         # In a seasonal or persistent series, a low threshold joins whole seasons into clusters.
         too_deep = record.kind == "sampled" and count > _DEEPEST_SHARE * size and reached >= _ENOUGH
         if count >= deepest or reached > most or too_deep:
             break
         count = min(deepest, int(count * _SPACING) + 1)
     # Further down, clusters merge and their number falls again.
-    sizes = [peaks.peaks.size for peaks in found]
+    sizes = [exact(peaks) for peaks in found]
     found = found[: np.argmax(sizes) + 1] if found else [above(float(ordered[0]))]
-    top = found[-1].peaks.size
+    top = exact(found[-1])
     years = record.length if record.in_years else 0
     fewest = min(top, max(top / 8, _ENOUGH, min(years, top / 2)))
-    return [peaks for peaks in reversed(found) if peaks.peaks.size >= fewest]
+    return [peaks for peaks in reversed(found) if exact(peaks) >= fewest]
 
 
-def choose(values: np.ndarray, options: list[Peaks], hill: bool) -> tuple[int, np.ndarray]:
+def choose(record: Record, options: list[Peaks], hill: bool) -> tuple[int, np.ndarray]:
     """The index of the best candidate, and the share of resamples that each one wins."""
     if len(options) == 1 or options[0].peaks.size < FEWEST_PEAKS:
         return 0, np.eye(len(options))[0]
     every = np.unique(np.concatenate([option.peaks for option in options]))
     # Poisson weights belong to the peaks, so all candidates see the same resampled record.
     weights = np.random.default_rng(0).poisson(1.0, (_RESAMPLES, every.size))
-    discrepancies = np.empty((len(options), _RESAMPLES))
+    values, discrepancies = record.values, np.empty((len(options), _RESAMPLES))
     for index, option in enumerate(options):
-        peaks = option.peaks[np.argsort(values[option.peaks], kind="stable")]
+        peaks = option.peaks[np.lexsort((record.capped_at(option.peaks), values[option.peaks]))]
         repeats = weights[:, np.searchsorted(every, peaks)]
         repeats[repeats.sum(axis=1) < 3] = 1
-        discrepancies[index] = _discrepancy(values[peaks], option.threshold, repeats, hill)
+        if record.capped is None:
+            discrepancies[index] = _discrepancy(values[peaks], option.threshold, repeats, hill)
+        else:
+            counts = np.where(record.capped[peaks], -repeats, repeats)
+            discrepancies[index] = _capped_discrepancy(values[peaks] - option.threshold, counts)
     wins = np.bincount(discrepancies.argmin(axis=0), minlength=len(options))
     return int(discrepancies.mean(axis=1).argmin()), wins / _RESAMPLES
 
@@ -96,3 +114,18 @@ def _discrepancy(
     observed = excesses[below] + (places - below) * (excesses[below + 1] - excesses[below])
     fitted = gpd_excess(np.log1p(-_PROBABILITIES), scale[:, None], shape[:, None])
     return np.abs(fitted - observed).mean(axis=1)
+
+
+def _capped_discrepancy(excesses: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Quantiles are compared as far as the uncapped peaks reach. Capped ones count negative."""
+    rows, start, _, spread = standardise(excesses, GPD)
+    discrepancies = np.full(len(counts), np.inf)
+    for resample, (own, beyond) in enumerate(zip(counts, shares_beyond(counts), strict=True)):
+        drawn, theta = rows[own != 0], start.copy()
+        drawn[:, COUNT], drawn[:, EXPOSURE] = own[own != 0], np.abs(own[own != 0])
+        if estimate(Likelihood(drawn, OWNERS, ALL_FREE, GPD, 1.0), theta, AUTOMATIC)[1] != FAILED:
+            chances = 1 - _PROBABILITIES * (1 - beyond[-1])
+            observed = excesses[np.searchsorted(-beyond, -chances).clip(max=own.size - 1)]
+            fitted = gpd_excess(np.log(chances), spread * np.exp(theta[SCALE]), theta[SHAPE])
+            discrepancies[resample] = np.abs(fitted - observed).mean()
+    return discrepancies

@@ -15,7 +15,8 @@ _FURTHER = 2.8
 def check_extremes(
     record: Record, ordered: np.ndarray, noun: str, fewest: int, advice: str
 ) -> None:
-    """Refuse sorted extremes that are too few, too many or too alike to fit."""
+    """Refuse sorted extremes, without the capped ones, that are too few, many or alike to fit."""
+    noun = noun if record.capped is None else f"uncapped {noun}"
     size = ordered.size
     width = ordered.item(-1) - ordered.item(0) if size else 0.0
     if size < fewest or not width:
@@ -35,10 +36,10 @@ def check_extremes(
     if ordered[-1] == ordered[-1 - max(2, size // 20)]:
         message = (
             f"{np.count_nonzero(ordered == ordered[-1])} {noun} equal the most extreme one: "
-            "if that is an instrument's or a policy's limit, the levels are too mild"
+            "if that is an instrument's or a policy's limit, give it as limits"
         )
         record.notices.append(Notice("ties_at_extreme", message))
-    elif _ends_in_outlier(ordered):
+    elif record.capped is None and _ends_in_outlier(ordered):
         message = (
             f"the most extreme of the {noun} lies far beyond all others, and moves the levels "
             "much: check that it is no slip or missing-value code"

@@ -50,6 +50,8 @@ class Record:
     """The cumulative days observed, as knots of a piecewise linear function of time."""
     season: np.ndarray | None = None
     """Which days of a leap year are normally observed; None if all are."""
+    capped: np.ndarray | None = None
+    """Which values are at a limit; None if none is."""
 
     @property
     def label(self) -> str:
@@ -59,6 +61,9 @@ class Record:
     def is_sparse(self) -> bool:
         """Whether values come at a steady step of years, as maxima of five years do."""
         return self.kind == "sampled" and self.step > 1.5 * YEAR
+
+    def capped_at(self, places: np.ndarray) -> np.ndarray:
+        return np.zeros(places.size, dtype=bool) if self.capped is None else self.capped[places]
 
     def observed_until(self, days: np.ndarray) -> np.ndarray:
         """How many years had been observed by each time. A whole season counts as a year."""
@@ -126,6 +131,7 @@ def _subset(record: Record, kept: np.ndarray) -> Record:
         values=record.values[kept],
         rows=kept if isinstance(record.rows, slice) else record.rows[kept],
         days=None if record.days is None else record.days[kept],
+        capped=None if record.capped is None else record.capped[kept],
         notices=[*record.notices],
     )
 

@@ -28,6 +28,14 @@ def fields_of(message: Any, *leave_out: str) -> dict[str, Any]:
     }
 
 
+def levels_fields(request: Any) -> dict[str, Any]:
+    """A field has one type, so `limits` that are text have one of their own."""
+    fields = fields_of(request, "limits_column")
+    if request.limits_column and request.limits:
+        raise InputError("give limits or limits_column, not both")
+    return fields | {"limits": request.limits_column} if request.limits_column else fields
+
+
 def _plain(value: Any) -> Any:
     if not hasattr(value, "DESCRIPTOR"):
         if isinstance(value, Mapping):

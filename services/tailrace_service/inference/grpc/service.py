@@ -25,6 +25,7 @@ from tailrace_service.inference.dependence import dependence_of
 from tailrace_service.inference.grpc.messages import (
     fields_of,
     fill,
+    levels_fields,
     levels_message,
     message_from,
     rows_of,
@@ -53,7 +54,7 @@ class TailraceService(StreamMethods):
 
     async def ReturnLevels(self, request: Any, _: Any) -> Any:
         key = b"grpc " + request.SerializeToString(deterministic=True)
-        answer = await self._plane.levels.answer(key, lambda: fields_of(request))
+        answer = await self._plane.levels.answer(key, lambda: levels_fields(request))
         return answer.converted(levels_message)
 
     async def Dependence(self, request: Any, _: Any) -> Any:
