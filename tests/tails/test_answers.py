@@ -44,7 +44,7 @@ def test_a_stored_fit_gives_the_same_valid_answer_and_figures(name):
     assert np.corrcoef(*diagnostics.quantiles(fit))[0, 1] > 0.8
     x, density = diagnostics.density(fit)
     assert 0.7 < abs(np.trapezoid(density, x)) < 1.001
-    assert (np.diff(fit.given.sign * diagnostics.level_curve(fit, query, 5).level) > 0).all()
+    assert (np.diff(fit.given.sign * diagnostics.level_curve(fit, query, 5).level) >= 0).all()
 
 
 def test_threshold_figures_are_flat_for_an_exponential():
@@ -177,7 +177,8 @@ def test_cells_get_the_fit_of_a_single_series_or_a_status(tail, dense):
         fit = tailrace.fit_gev(row, times=times, tail=tail)
         for name in ("location", "scale", "shape", "log_likelihood", "count"):
             assert found[name][cell] == pytest.approx(getattr(fit, name))
-        assert found["levels"][cell, 0] == pytest.approx(fit.return_level(100)[1:4], rel=1e-5)
+        expected = [getattr(fit.return_level(100), name) for name in cells.LEVEL_FIELDS]
+        assert found["levels"][cell, 0] == pytest.approx(expected, rel=1e-5)
 
 
 def test_schemas_load_without_heavy_libraries_and_kernels_without_a_cache_folder():

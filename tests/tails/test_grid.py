@@ -49,7 +49,7 @@ def assert_same_as_alone(field, **settings):
             if found is not None:
                 assert found.isel(cell).item() == pytest.approx(expected, rel=1e-6, abs=1e-6)
         expected = alone.return_level([10, 100])
-        for name in ("level", "ci_lower", "ci_upper"):
+        for name in ("level", "ci_lower", "ci_upper", "predictive_level"):
             np.testing.assert_allclose(
                 getattr(levels, name).isel(cell), getattr(expected, name), 1e-5
             )
@@ -61,6 +61,8 @@ def assert_same_as_alone(field, **settings):
     "settings",
     [
         {},
+        {"distribution": "gev"},
+        {"estimator": "penalised"},
         {"estimator": "lmoments"},
         {"distribution": "gumbel"},
         {"location_covariates": ["time"]},

@@ -49,7 +49,7 @@ def test_a_lower_tail_mirrors_the_upper_one():
 
 
 def test_the_penalty_comes_in_for_short_records_and_at_the_bound():
-    assert tailrace.fit_gev(gev(29)).settings["estimator"] == "penalised"
+    assert tailrace.fit_gev(gev(29)).settings["estimator"] == "robust"
     assert tailrace.fit_gev(gev(30)).settings["estimator"] == "mle"
     against_a_wall = -stats.weibull_min(0.6).rvs(50, np.random.default_rng(0))
     assert tailrace.fit_gev(against_a_wall, estimator="mle").shape == -1
@@ -147,7 +147,7 @@ def test_every_container_gives_the_same_fit():
         assert tailrace.fit_gev(container(sample)).parameters() == expected
     fits = tailrace.fit(pl.DataFrame({"year": range(1950, 1990), "a": sample, "b": 2 * sample}))
     assert list(fits) == ["a", "b"]
-    assert fits["b"].scale == pytest.approx(2 * expected[1])
+    assert fits["b"].scale == pytest.approx(2 * tailrace.fit_gev(sample, estimator="robust").scale)
 
 
 def test_a_fit_does_not_change_with_its_input():

@@ -25,6 +25,7 @@ from tailrace.tails.records.record import YEAR, to_dates
 from tailrace.tails.settings import LevelQuery
 
 _ESTIMATORS = {
+    "robust": "robust likelihood",
     "mle": "maximum likelihood",
     "penalised": "penalised likelihood",
     "lmoments": "L-moments",

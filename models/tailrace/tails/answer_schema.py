@@ -44,15 +44,16 @@ class FitSummary(TypedDict):
 class LevelRow(TypedDict):
     """A return level. `level` is the best estimate, and `predictive_level` the one to design to.
 
-    The latter is exceeded as often as stated once the uncertainty of the fit is allowed for.
+    The latter is exceeded as often as stated once the uncertainty of the fit is allowed for. Both
+    are null only for a period whose level lies short of the threshold.
     """
 
     period: float
     annual_probability: float
-    level: float
+    level: float | None
     ci_lower: float | None
     ci_upper: float | None
-    predictive_level: float
+    predictive_level: float | None
     design_life_probability: NotRequired[float]
 
 

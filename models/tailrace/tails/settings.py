@@ -7,11 +7,11 @@ from pydantic import Field, model_validator
 
 from tailrace.schema import Count, Number, Options, Positive, Tail, sign_of
 
-ESTIMATOR_VERSION = 1
+ESTIMATOR_VERSION = 2
 """Part of every cache key. Raise it when the same data and settings give another fit."""
 
 Distribution = Literal["auto", "gev", "gumbel", "glo", "lp3", "r_largest", "gpd", "point_process"]
-Estimator = Literal["auto", "mle", "penalised", "lmoments", "bayes", "hill", "moments"]
+Estimator = Literal["auto", "robust", "mle", "penalised", "lmoments", "bayes", "hill", "moments"]
 Interval = Literal["auto", "corrected", "profile", "delta", "bootstrap", "posterior"]
 BlockKind = Literal["auto", "year", "calendar_year", "water_year", "none"]
 TimesLike = Iterable[object]
@@ -30,8 +30,12 @@ class FitSettings(Options):
     tail: Tail = "upper"
     """Which extremes matter. Answers keep the data's own units and sign."""
     estimator: Estimator = "auto"
-    """`auto` is `mle`, but `penalised` below 30 extremes or when the shape runs to its bound.
-    `hill` is for `gpd`, `moments` for `lp3`."""
+    """`auto` is `robust`; but with a named distribution of maxima or a given threshold it is
+    `mle`, unless there are under 30 extremes or that fit is unsound. `hill` is for
+    `gpd`, `moments` for `lp3`."""
+    non_negative: bool | Literal["auto"] = "auto"
+    """If no value is negative, no level or limit is. `auto` is true unless the name says that the
+    values are temperatures, anomalies or water levels."""
 
     threshold: Number | Literal["auto"] = "auto"
     """The level beyond which values are fitted by `gpd` or `point_process`."""
@@ -103,6 +107,7 @@ class FamilyArguments(TypedDict, total=False):
 
     tail: Tail
     estimator: Estimator
+    non_negative: bool | Literal["auto"]
     threshold_column: str | None
     decluster: bool | Literal["auto"]
     run_length: float | Literal["auto"]

@@ -99,7 +99,7 @@ class RemoteFit:
         confidence: float = 0.95,
         **asked: Unpack[ReturnLevelArguments],
     ) -> "pd.DataFrame":
-        """`period`, `level`, `ci_lower`, `ci_upper` and `annual_probability`."""
+        """A column for each field of `tailrace.Levels`; the warnings are in `attrs`."""
         from tailrace_service.client.frames import levels_frame
 
         return levels_frame(self._ask(level_query(periods, confidence, {**asked})), periods)

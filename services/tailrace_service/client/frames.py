@@ -98,7 +98,8 @@ class _Arriving(io.RawIOBase):
 
 def levels_frame(answer: Mapping[str, Any], periods: Any) -> Any:
     """The rows of a return-levels answer; one row for one number, as a local fit gives it."""
-    frame = pd.DataFrame(answer["levels"], dtype=float).fillna(_BOUNDS)
+    frame = pd.DataFrame(answer["levels"], dtype=float)
+    frame = frame.fillna(_BOUNDS).where(frame["level"].notna(), frame, axis=0)
     frame.attrs = {name: value for name, value in answer.items() if name != "levels"}
     return frame.iloc[0] if np.isscalar(periods) else frame
 

@@ -26,6 +26,7 @@ from tailrace.tails.distributions.likelihood import (
 )
 from tailrace.tails.distributions.lmoments import from_lmoments, sample_lmoments
 from tailrace.tails.distributions.optimise import CONVERGED, FAILED, PENALISED, PLAIN, estimate
+from tailrace.tails.distributions.robust import censor_smallest
 from tailrace.tails.formulas import gev_log_rate, gev_value, gpd_excess
 
 _MOST_WORK = 50_000_000  # rows times repeated fits: about ten seconds
@@ -104,6 +105,20 @@ class LikelihoodModel(FittedDistribution):
     floors: np.ndarray | None = None
     """Point process: the standardised threshold under each peak."""
     censored: bool = False
+    smallest: int = 0
+    """How many of the smallest maxima the estimator itself censored."""
+
+    @property
+    def used(self) -> Likelihood:
+        """The likelihood as the estimator saw it."""
+        if not self.smallest:
+            return self.likelihood
+        return self.likelihood._replace(rows=censor_smallest(self.likelihood.rows, self.smallest))
+
+    @property
+    def penalised(self) -> bool:
+        """Whether the estimate is the mode of the likelihood times the prior."""
+        return self.estimator in ("penalised", "robust")
 
     @property
     def by_rate(self) -> bool:
@@ -178,7 +193,7 @@ class LikelihoodModel(FittedDistribution):
     def evaluate(self, theta: np.ndarray, penalised: bool = False) -> tuple[float, np.ndarray]:
         """The standardised log-likelihood and its Hessian."""
         gradient, hessian = np.empty(theta.size), np.empty((theta.size, theta.size))
-        return evaluate(self.likelihood, theta, penalised, gradient, hessian), hessian
+        return evaluate(self.used, theta, penalised, gradient, hessian), hessian
 
     def log_likelihood(self, loglik: float | None = None) -> float:
         """The log-likelihood in the data's units; for the GPD, that of the excesses alone."""
@@ -192,7 +207,7 @@ class LikelihoodModel(FittedDistribution):
 
     def covariance(self, penalised: bool = False) -> np.ndarray | None:
         """The inverse of the observed information, or None away from a regular maximum."""
-        loglik, hessian = self.evaluate(self.theta, penalised or self.estimator == "penalised")
+        loglik, hessian = self.evaluate(self.theta, penalised or self.penalised)
         free = np.ix_(self.likelihood.free, self.likelihood.free)
         if loglik == -math.inf or not (np.linalg.eigvalsh(hessian[free]) < 0).all():
             return None
@@ -202,6 +217,10 @@ class LikelihoodModel(FittedDistribution):
 
     def refitted(self, rows: np.ndarray) -> tuple[np.ndarray, int]:
         """The same estimator on other rows: theta and a status."""
+        if self.smallest:
+            rows = censor_smallest(
+                rows[np.lexsort((rows[:, VALUE], -rows[:, COUNT]))], self.smallest
+            )
         theta, likelihood = self.theta.copy(), self.likelihood._replace(rows=rows)
         if not self.by_moments:
             mode = PLAIN if self.estimator == "mle" else PENALISED

@@ -28,10 +28,13 @@ LEAST_SHAPE, GREATEST_SHAPE = -1.0, 3.0
 
 Triple = tuple[float, float, float]
 
-WEAK_PRIOR = (0.1, 1.0, 0.0)
-"""A prior on the shape is a Beta(12, 30) density on its range (mode 0.1, deviation 0.28), times
-(1 + ((shape - centre) / width)^2)^-power for this centre, width and power."""
+ShapePrior = tuple[float, float]
+"""The powers of two densities whose product is the prior on the shape, both with mode 0.1: a
+Beta(12, 30) on the shape's range, of deviation 0.28, and a Cauchy of scale 0.3. The Cauchy's pull
+fades where the data clearly point elsewhere."""
+WEAK_PRIOR = (1.0, 0.0)
 _PENALTY_BELOW, _PENALTY_ABOVE = 11.0, 29.0
+_USUAL_SHAPE, _CAUCHY_SCALE = 0.1, 0.3
 
 
 class Likelihood(NamedTuple):
@@ -46,7 +49,7 @@ class Likelihood(NamedTuple):
     family: int
     rate_weight: float
     """GPD only: the variance of a Poisson count over that of the real count of exceedances."""
-    prior: Triple = WEAK_PRIOR
+    prior: ShapePrior = WEAK_PRIOR
     """The prior on the shape, where the likelihood is penalised."""
 
 
@@ -82,6 +85,19 @@ def reduced_variate(z: float, shape: float) -> Triple:
     y = math.log(1 + u) * inverse
     slope = (ratio - y) * inverse
     return y, slope, -(ratio * ratio + 2 * slope) * inverse
+
+
+@inner
+def frequency(family: int, by_rate: bool, variate: float) -> tuple[float, float]:
+    """The rate or the chance of exceeding a reduced variate, and how fast it falls there."""
+    rate = math.exp(-variate)
+    if family == LOGISTIC:
+        chance = 1 / (1 + 1 / rate)
+        return chance, chance * (1 - chance)
+    if by_rate:
+        return rate, rate
+    chance = -math.expm1(-rate)
+    return chance, rate * (1 - chance)
 
 
 @inner
@@ -147,11 +163,12 @@ def evaluate(
         below, above = shape - LEAST_SHAPE, GREATEST_SHAPE - shape
         if not (below > 0 and above > 0):
             return -math.inf
-        total = _PENALTY_BELOW * math.log(below) + _PENALTY_ABOVE * math.log(above)
-        g2 = _PENALTY_BELOW / below - _PENALTY_ABOVE / above
-        h22 = -_PENALTY_BELOW / below**2 - _PENALTY_ABOVE / above**2
-        centre, width, power = likelihood.prior
-        apart, spread = shape - centre, width**2 + (shape - centre) ** 2
+        strength, power = likelihood.prior
+        total = strength * (_PENALTY_BELOW * math.log(below) + _PENALTY_ABOVE * math.log(above))
+        g2 = strength * (_PENALTY_BELOW / below - _PENALTY_ABOVE / above)
+        h22 = -strength * (_PENALTY_BELOW / below**2 + _PENALTY_ABOVE / above**2)
+        apart = shape - _USUAL_SHAPE
+        spread = _CAUCHY_SCALE**2 + apart**2
         total -= power * math.log(spread)
         g2 -= 2 * power * apart / spread
         h22 -= 2 * power * (spread - 2 * apart**2) / spread**2

@@ -289,9 +289,8 @@ def _fit_samples(
         count = counts[sample]
         ordered = values[starts[sample] : starts[sample] + count]
         rows, theta, centre, spread = standardise(ordered, family)
-        chosen = PENALISED if mode == AUTOMATIC and count < SHORT_RECORD else mode
         loglik, status = estimate(
-            Likelihood(rows, owners, free, family, 1.0, WEAK_PRIOR), theta, chosen
+            Likelihood(rows, owners, free, family, 1.0, WEAK_PRIOR), theta, mode
         )
         results[sample, 0] = centre + spread * theta[LOCATION] if family != GPD else 0.0
         results[sample, 1] = spread * math.exp(theta[SCALE])

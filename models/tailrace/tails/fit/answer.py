@@ -8,18 +8,19 @@ from tailrace.errors import InputError, Notice
 from tailrace.tails.answer_schema import FitSummary, LevelRow, LevelsAnswer, PeriodRow, RiskRow
 from tailrace.tails.fit.outliers import warnings_with_levels
 from tailrace.tails.fit.queries import (
+    body_notices,
     curve_for,
     levels_for,
     log_rates_of,
     periods_of,
     risk,
+    unbounded,
 )
 from tailrace.tails.fit.result import Fit
 from tailrace.tails.intervals.limits import normal_score
 from tailrace.tails.settings import LevelQuery
 
 _SEARCH_STEPS = 30  # level intervals computed in the search for one period's interval
-_FAR_BEYOND = 20  # times the record's length
 
 
 def levels_answer(fit: Fit, query: LevelQuery) -> LevelsAnswer:
@@ -52,7 +53,7 @@ def finite(number: float) -> float | None:
 
 def _note_unbounded(numbers: np.ndarray, subject: str, notices: list[Notice]) -> None:
     if not np.isfinite(numbers).all():
-        notices.append(Notice("unbounded_interval", f"the data set no bound on {subject}"))
+        notices.append(unbounded(subject))
 
 
 def _summary(fit: Fit, query: LevelQuery) -> FitSummary:
@@ -82,35 +83,22 @@ def _summary(fit: Fit, query: LevelQuery) -> FitSummary:
 
 def _levels(fit: Fit, query: LevelQuery, notices: list[Notice]) -> list[LevelRow]:
     levels = levels_for(fit, query)
-    if not np.isfinite(levels.predictive_level).all():
+    if np.isinf(levels.predictive_level).any():
         raise InputError("this fit has no level that rare: the numbers overflow")
     rows: list[LevelRow] = [
         {
             "period": float(period),
             "annual_probability": float(chance),
-            "level": float(level),
+            "level": finite(level),
             "ci_lower": finite(lower),
             "ci_upper": finite(upper),
-            "predictive_level": float(predictive),
+            "predictive_level": finite(predictive),
         }
         for period, level, lower, upper, chance, predictive in zip(*levels, strict=True)
     ]
-    _add_design_life(fit, query, levels.level, rows)
-    _note_unbounded(np.append(levels.ci_lower, levels.ci_upper), "some levels", notices)
-    known = fit.record_length + (fit.given.historical_years or 0)
-    if levels.period.max() > _FAR_BEYOND * known and not fit.given.pool:
-        message = (
-            f"periods over {_FAR_BEYOND * known:.3g} {fit.period_unit} are more than {_FAR_BEYOND} "
-            "times the record: their levels hold only if nothing unlike the record can happen"
-        )
-        notices.append(Notice("far_extrapolation", message))
-    if fit.given.tail == "lower" and fit.extremes.max() <= 0 and levels.ci_lower.min() < 0:
-        message = (
-            "some lows or their limits are below 0, though no value is: if the quantity cannot be "
-            "negative, read them as 0, or use distribution lp3, which stays above it"
-        )
-        notices.append(Notice("below_zero", message))
-    _note_body(fit, levels.level, notices)
+    answered = [row for row in rows if row["level"] is not None]
+    _add_design_life(fit, query, levels.level[~np.isnan(levels.level)], answered)
+    notices += [notice for notice in levels.warnings if notice not in fit.warnings]
     return rows
 
 
@@ -121,12 +109,6 @@ def _add_design_life(
         chances = fit.design_life_probability(values, query.design_life, query.covariate_values)
         for index, chance in enumerate(chances.tolist()):
             rows[index]["design_life_probability"] = chance
-
-
-def _note_body(fit: Fit, values: np.ndarray, notices: list[Notice]) -> None:
-    if fit.threshold is not None and (fit.given.sign * (values - fit.threshold) < 0).any():
-        message = "answers short of the threshold are counted from the data, not from the fit"
-        notices.append(Notice("below_threshold", message))
 
 
 def _periods(fit: Fit, query: LevelQuery, notices: list[Notice]) -> list[PeriodRow]:
@@ -149,7 +131,7 @@ def _periods(fit: Fit, query: LevelQuery, notices: list[Notice]) -> list[PeriodR
             }
         )
     _add_design_life(fit, query, values, rows)
-    _note_body(fit, values, notices)
+    notices += body_notices(fit, values)
     return rows
 
 
@@ -157,7 +139,7 @@ def _risk(fit: Fit, query: LevelQuery, shortfall: bool, notices: list[Notice]) -
     probabilities = query.expected_shortfall if shortfall else query.value_at_risk
     table = risk(fit, probabilities, query, shortfall, normal_score(query.confidence))
     _note_unbounded(table, "the expected shortfall" if shortfall else "the value at risk", notices)
-    _note_body(fit, table[:, 0], notices)
+    notices += body_notices(fit, table[:, 0])
     return [
         {
             "probability": probability,

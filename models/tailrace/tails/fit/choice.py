@@ -30,6 +30,7 @@ _USED_BY = {
     "pool": _SINGLE,
 }
 _ESTIMATES = {
+    "robust": _LIKELIHOODS,
     "mle": _LIKELIHOODS,
     "penalised": _LIKELIHOODS,
     "bayes": _LIKELIHOODS,

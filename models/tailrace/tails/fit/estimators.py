@@ -22,23 +22,41 @@ from tailrace.tails.distributions.likelihood import (
 from tailrace.tails.distributions.optimise import (
     ALL_FREE,
     AT_BOUND,
-    AUTOMATIC,
     FAILED,
     OWNERS,
     PENALISED,
     PLAIN,
-    SHORT_RECORD,
     USED_PENALTY,
-    estimate,
+)
+from tailrace.tails.distributions.robust import (
+    OTHER_MAXIMA,
+    PEAKS,
+    PLAIN_IF_SOUND,
+    POOR_AGREEMENT,
+    ROBUST,
+    SORTED_MAXIMA,
+    Outcome,
+    agreement,
+    estimate_by,
 )
 from tailrace.tails.intervals.posterior import posterior_draws
+from tailrace.tails.records.floor import has_floor
 from tailrace.tails.records.record import Record
 from tailrace.tails.settings import FitSettings
 
 BEYOND_END_POINT = Notice(
     "beyond_end_point", "the fitted distribution ends below the most extreme value observed"
 )
-MODES = {"auto": AUTOMATIC, "mle": PLAIN, "penalised": PENALISED, "bayes": PENALISED}
+BELOW_ZERO = Notice(
+    "below_zero",
+    "no value is below 0, so lows and limits that the fit puts there are given as 0: if the "
+    "quantity can be negative, set non_negative to false",
+)
+_POOR_FIT = Notice(
+    "poor_fit", "the fit disagrees with the most extreme values, so its rare levels are doubtful"
+)
+_MODES = {"mle": PLAIN, "penalised": PENALISED, "bayes": PENALISED, "robust": ROBUST}
+FAR_BEYOND = 20  # times the record's length
 
 
 class EstimationProblem(NamedTuple):
@@ -59,41 +77,85 @@ class EstimationProblem(NamedTuple):
     censored: bool = False
 
 
+def mode_of(settings: FitSettings, over_threshold: bool = False) -> int:
+    """How a likelihood is to be maximised.
+
+    Whoever names the distribution of maxima, or the threshold of peaks, expects the textbook's fit
+    of that model, and gets it unless it is unsound.
+    """
+    if settings.estimator != "auto":
+        return _MODES[settings.estimator]
+    has_threshold = settings.threshold != "auto" or settings.threshold_column
+    is_named = has_threshold if over_threshold else settings.distribution != "auto"
+    return PLAIN_IF_SOUND if is_named else ROBUST
+
+
 def fit_problem(
     problem: EstimationProblem, settings: FitSettings, record: Record
 ) -> tuple[LikelihoodModel, float]:
     """The model and its log-likelihood. Warnings are added to the record's notices."""
     likelihood, theta = _constrained(problem, settings)
-    estimator, loglik = settings.estimator, None
+    estimator, loglik, smallest = settings.estimator, None, 0
     centre, spread, floors = problem.centre, problem.spread, problem.floors
-    if estimator in MODES:
-        short = estimator == "auto" and problem.size < SHORT_RECORD
-        loglik, status = estimate(likelihood, theta, PENALISED if short else MODES[estimator])
-        if status == FAILED:
+    over_threshold = problem.family == GPD or floors is not None
+    kind = PEAKS if over_threshold else SORTED_MAXIMA
+    if not over_threshold and (problem.covariates or settings.distribution == "r_largest"):
+        kind = OTHER_MAXIMA
+    if estimator not in ("lmoments", "hill"):
+        mode = mode_of(settings, over_threshold) if likelihood.free[SHAPE] else PLAIN
+        outcome = estimate_by(likelihood, theta, mode, kind, problem.size)
+        if outcome.status == FAILED:
             raise InputError(
                 f"the likelihood of {record.label} has no maximum: too few of its extremes "
                 "differ, or the model has too many covariates or an impossible fixed value"
             )
-        if estimator == "auto":
-            estimator = "penalised" if status == USED_PENALTY else "mle"
-        rescued = status == USED_PENALTY and settings.estimator == "auto" and not short
-        if rescued or status == AT_BOUND:
-            outcome = "it was penalised" if rescued else "the fit is not regular"
-            message = f"the most likely shape is at its bound (-1 or 3), so {outcome}"
-            record.notices.append(Notice("shape_at_bound", message))
+        loglik, smallest = outcome.loglik, outcome.censored
+        if estimator in ("auto", "robust"):
+            estimator = "robust" if outcome.status == USED_PENALTY else "mle"
+        if estimator == "robust":
+            likelihood = likelihood._replace(prior=outcome.prior)
+        record.notices.extend(_notices(outcome, mode))
     model = LikelihoodModel(
-        theta, problem.log_units, likelihood, centre, spread, estimator, floors, problem.censored
-    )
+        theta, problem.log_units, likelihood, centre, spread, estimator, floors, problem.censored,
+        smallest,
+    )  # fmt: skip
     if estimator == "bayes":
         draws = posterior_draws(model, np.random.default_rng(0))
         model, loglik = replace(model, theta=draws.mean(axis=0)), None
     elif loglik is None:
         model = _by_moments(model, problem, record)
-    elif problem.family != GPD or theta.size == 3:
-        # At its estimate a GPD's rate adds -1 for each peak, times the rate's weight.
-        loglik += problem.size * likelihood.rate_weight * (problem.family == GPD)
-        return model, loglik - problem.size * math.log(problem.spread)
-    return model, model.log_likelihood(loglik)
+    checkable = kind == SORTED_MAXIMA and not settings.pool
+    if checkable and agreement(problem.rows, problem.family, model.theta) < POOR_AGREEMENT:
+        record.notices.append(_POOR_FIT)
+    if settings.tail == "lower" and record.values.max() < 0 and has_floor(settings, record.name):
+        far = np.array([-math.log(FAR_BEYOND * record.length)])
+        if model.levels(model.theta, far)[0] > 0:
+            record.notices.append(BELOW_ZERO)
+    if loglik is None or (problem.family == GPD and theta.size > 3):
+        return model, model.log_likelihood(loglik)
+    # At its estimate a GPD's rate adds -1 for each peak, times the rate's weight.
+    loglik += problem.size * likelihood.rate_weight * (problem.family == GPD)
+    return model, loglik - problem.size * math.log(problem.spread)
+
+
+def _notices(outcome: Outcome, mode: int) -> list[Notice]:
+    if outcome.was_at_bound or outcome.status == AT_BOUND:
+        result = "it was given a prior" if outcome.was_at_bound else "the fit is not regular"
+        message = f"the most likely shape is at its bound (-1 or 3), so {result}"
+        return [Notice("shape_at_bound", message)]
+    if not outcome.changed_course:
+        return []
+    if mode == PLAIN_IF_SOUND:
+        message = (
+            "maximum likelihood gave an implausible shape or disagreed with the most extreme "
+            "values, so the robust estimator was used: estimator mle overrides this"
+        )
+    else:
+        message = (
+            "a first fit disagreed with the most extreme values, so it was made again with more "
+            "weight on them"
+        )
+    return [Notice("refitted", message)]
 
 
 def _constrained(

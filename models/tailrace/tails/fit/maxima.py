@@ -139,7 +139,7 @@ def _censor(
     # A pile at the least value, such as the zeros of dry years, is no part of a continuous
     # distribution, and from a quarter of the sample on it leaves the likelihood without a maximum.
     pile = 0 if distribution == "lp3" and ordered[0] == 0 else max(2, size // 4)
-    if settings.estimator == "auto" and ordered[0] == 0 and not settings.pool:
+    if settings.estimator in ("auto", "robust") and ordered[0] == 0 and not settings.pool:
         pile = min(pile, max(2, size // 10))
     if settings.censor_below is not None:
         bound = sign * settings.censor_below

@@ -54,7 +54,8 @@ def fit_peaks(
     declustered = settings.decluster is True
     counted = None if declustered else observations
     problem = gpd_problem(record, level, every, counted, settings.sign)
-    model, log_likelihood = fit_problem(problem, settings, record)
+    at_threshold = settings.model_copy(update={"threshold": threshold})
+    model, log_likelihood = fit_problem(problem, at_threshold, record)
     resolved = {"distribution": "gpd", "threshold": settings.sign * level, "decluster": declustered}
     details = Exceedances(level, observations, None if declustered else model, values)
     return _result(record, settings, resolved, model, log_likelihood, every, None, details)

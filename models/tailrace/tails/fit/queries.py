@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from tailrace.data.series import as_floats
-from tailrace.errors import InputError
+from tailrace.errors import InputError, Notice
+from tailrace.tails.fit.estimators import BELOW_ZERO, FAR_BEYOND
 from tailrace.tails.fit.fitted_tail import FittedTail
 from tailrace.tails.intervals.curve import CountedCurve, LevelCurve
 from tailrace.tails.intervals.limits import ConfidenceLimits, normal_score, resolve_interval
 from tailrace.tails.levels import Levels
+from tailrace.tails.records.floor import has_floor
 from tailrace.tails.settings import LevelQuery
 
 
@@ -27,17 +29,47 @@ def levels_for(fit: FittedTail, query: LevelQuery) -> Levels:
         periods = numbers_within(asked, "periods", 0 if fit.exceedances else 1, 1e16)
         log_rates = -np.log(periods) if fit.exceedances else np.log(-np.log1p(-1 / periods))
         chances = -np.expm1(-1 / periods) if fit.exceedances else 1 / periods
-    if curve.lacks(log_rates):
-        raise InputError(
+    notices, short = list(fit.warnings), curve.lacks(log_rates)
+    if short.any():
+        message = (
             f"a period of {periods.min():g} has a level short of the threshold: periods must "
             f"be longer than {math.exp(-curve.edge):.4g} {fit.period_unit}"
         )
-    rows = curve.rows(log_rates, normal_score(query.confidence))
-    if not fit.exceedances and np.partition(fit.extremes, 1)[1] == fit.extremes.min() == 0:
-        rows = np.maximum(rows, 0.0)  # what the fit puts below 0 stands for the dry years
-    level, lower, upper = _in_own_sign(fit, rows).T
-    predictive = fit.given.sign * curve.predictive(log_rates, rows[:, 0]) + 0.0
-    return Levels(periods, level, lower, upper, chances, predictive)
+        if short.all():
+            raise InputError(message)
+        notices.append(Notice("period_too_short", message))
+    rows = curve.rows(log_rates[~short], normal_score(query.confidence))
+    rows = np.column_stack([rows, curve.predictive(log_rates[~short], rows[:, 0])])
+    least, table = _least(fit), np.full((periods.size, 4), np.nan)
+    table[~short] = answered = in_own_sign(rows, fit.given.sign, least)
+    if fit.given.tail == "lower" and least >= 0 and rows.max() > 0:
+        notices.append(BELOW_ZERO)
+    notices += _level_notices(fit, periods, answered)
+    level, lower, upper, predictive = table.T
+    return Levels(periods, level, lower, upper, chances, predictive).with_warnings(notices)
+
+
+def _level_notices(fit: FittedTail, periods: np.ndarray, rows: np.ndarray) -> list[Notice]:
+    notices = [] if np.isfinite(rows).all() else [unbounded("some levels")]
+    far = FAR_BEYOND * (fit.record_length + (fit.given.historical_years or 0))
+    if periods.max() > far and not fit.given.pool:
+        message = (
+            f"periods over {far:.3g} {fit.period_unit} are more than {FAR_BEYOND} "
+            "times the record: their levels hold only if nothing unlike the record can happen"
+        )
+        notices.append(Notice("far_extrapolation", message))
+    return notices + body_notices(fit, rows[:, 0])
+
+
+def unbounded(subject: str) -> Notice:
+    return Notice("unbounded_interval", f"the data set no bound on {subject}")
+
+
+def body_notices(fit: FittedTail, values: np.ndarray) -> list[Notice]:
+    if fit.threshold is None or not (fit.given.sign * (values - fit.threshold) < 0).any():
+        return []
+    message = "answers short of the threshold are counted from the data, not from the fit"
+    return [Notice("below_threshold", message)]
 
 
 def risk(
@@ -54,10 +86,10 @@ def risk(
         log_rates = np.log(chances) + curve.log_observations
     else:
         raise InputError("value at risk and shortfall need every exceedance: fit a gpd")
-    if curve.lacks(log_rates):
+    if curve.lacks(log_rates).any():
         least = 1 - math.exp(curve.edge - curve.log_observations)
         raise InputError(f"probabilities must be above {least:.6g}, where the threshold lies")
-    return _in_own_sign(fit, curve.rows(log_rates, score))
+    return in_own_sign(curve.rows(log_rates, score), fit.given.sign, _least(fit))
 
 
 def curve_for(
@@ -135,6 +167,20 @@ def numbers_within(
     return numbers
 
 
-def _in_own_sign(fit: FittedTail, rows: np.ndarray) -> np.ndarray:
-    """Rows of estimate, lower and upper limit, negated again for a lower tail."""
-    return rows if fit.given.tail == "upper" else 0 - rows[:, [0, 2, 1]]
+def _least(fit: FittedTail) -> float:
+    """The least value known of the quantity, in its own sign; -inf if that sets no floor."""
+    if not has_floor(fit.given, fit.name):
+        return -math.inf
+    least = float((fit.given.sign * fit.extremes).min())
+    body = fit.exceedances.body if fit.exceedances else None
+    return least if body is None else min(least, fit.given.sign * body.values[-1])
+
+
+def in_own_sign(rows: np.ndarray, sign: float, least: float | np.ndarray) -> np.ndarray:
+    """Rows that start with an estimate and its limits, negated again for a lower tail.
+
+    A quantity whose `least` value is not negative is taken never to be.
+    """
+    if sign < 0:
+        rows = 0 - rows[..., [0, 2, 1, 3][: rows.shape[-1]]]
+    return np.maximum(rows, np.where(least < 0, -np.inf, 0.0))

@@ -41,7 +41,7 @@ class Fit(FittedTail):
     name : str or None
         The name of the fitted column.
     warnings : tuple
-        Warnings about the data, each with a `code` and a `message`.
+        Warnings about the data, each with a `code` and a `message`. Return levels add their own.
 
     Examples
     --------
@@ -199,6 +199,7 @@ class Fit(FittedTail):
         Returns
         -------
         Levels
+            NaN for a period whose level lies short of the threshold, unless all do.
         """
         query = _query(covariate_values, confidence=confidence, interval=interval, seed=seed)
         if periods is not None and annual_probabilities is not None:
@@ -209,7 +210,7 @@ class Fit(FittedTail):
                 raise InputError(f"{name} is empty")
             query = query.model_copy(update={name: tuple(numbers.tolist())})
         levels = queries.levels_for(self, query)
-        return Levels._make(_like(given, part) for part in levels)
+        return Levels._make(_like(given, part) for part in levels).with_warnings(levels.warnings)
 
     def return_period(self, values: Numbers, covariate_values: CovariateValues = None) -> Floats:
         """The return period of each value.

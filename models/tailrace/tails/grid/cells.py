@@ -16,18 +16,22 @@ from tailrace.errors import InputError
 from tailrace.tails.distributions import optimise
 from tailrace.tails.distributions.covariates import TIME, slopes_of
 from tailrace.tails.distributions.likelihood import GEV, Likelihood
+from tailrace.tails.distributions.robust import ROBUST, censor_smallest, fit_gev_samples
 from tailrace.tails.fit.choice import OVER_THRESHOLD, choose_distribution
-from tailrace.tails.fit.estimators import MODES
+from tailrace.tails.fit.estimators import mode_of
 from tailrace.tails.fit.fitting import fit_series
 from tailrace.tails.fit.maxima import FEWEST_MAXIMA
 from tailrace.tails.fit.queries import (
+    in_own_sign,
     levels_for,
 )
 from tailrace.tails.fit.result import Fit
 from tailrace.tails.formulas import gev_value
 from tailrace.tails.intervals.limits import normal_score, with_estimates
-from tailrace.tails.intervals.profile import profile_limits
+from tailrace.tails.intervals.predictive import mixture_levels, posterior_nodes
+from tailrace.tails.intervals.profile import estimator_limits
 from tailrace.tails.records.blocks import cut_years, quietest_month, stated_year_start
+from tailrace.tails.records.floor import has_floor
 from tailrace.tails.records.record import Record, read_record
 from tailrace.tails.settings import FitSettings, LevelQuery
 
@@ -35,7 +39,16 @@ STATUS_MEANINGS = ("ok", "penalised", "shape_at_bound", "failed", "missing", "co
 """The meaning of each status code. The first three have a fit."""
 _FAILED, _MISSING, _CONSTANT, _TOO_FEW = range(3, 7)
 FIELDS = ("location", "threshold", "scale", "shape", "log_likelihood", "count", "status")
-_PLAIN_SETTINGS = {"distribution", "tail", "estimator", "decluster", "year_start", "min_coverage"}
+LEVEL_FIELDS = ("level", "ci_lower", "ci_upper", "predictive_level")
+_PLAIN_SETTINGS = {
+    "distribution",
+    "tail",
+    "estimator",
+    "non_negative",
+    "decluster",
+    "year_start",
+    "min_coverage",
+}
 
 
 class GridPlan(NamedTuple):
@@ -62,7 +75,7 @@ def plan_cells(length: int, times: np.ndarray | None, settings: FitSettings) -> 
         and record.kind != "events"
         and (times is None or np.unique(times).size == length)
         and not (record.kind == "bare" and settings.year_start)
-        and settings.estimator in ("auto", "mle", "penalised")
+        and settings.estimator in ("auto", "robust", "mle", "penalised")
         and given <= _PLAIN_SETTINGS
     )
     unit = "years" if record.in_years else bare_unit
@@ -77,7 +90,7 @@ def fit_cells(
 ) -> dict[str, np.ndarray]:
     """An array for each of `FIELDS`, with an entry for each row of `values`. NaN is missing.
 
-    With a query, `levels` holds level, lower and upper limit by cell and by period.
+    With a query, `levels` holds the `LEVEL_FIELDS` by cell and by period.
     """
     plan = plan_cells(values.shape[1], times, settings)
     results = {name: np.full(len(values), np.nan) for name in FIELDS[:5]}
@@ -88,16 +101,17 @@ def fit_cells(
             raise InputError("a grid's levels need periods or annual_probabilities")
         if plan.distribution not in OVER_THRESHOLD and min(query.periods, default=2) <= 1:
             raise InputError(f"periods must be above 1, not {min(query.periods):g}")
-        results["levels"] = np.full((len(values), size, 3), np.nan)
+        results["levels"] = np.full((len(values), size, len(LEVEL_FIELDS)), np.nan)
     plain = np.zeros(0, dtype=np.int64)
     if plan.plain and (query is None or query.interval in ("auto", "corrected", "profile")):
         plain, ordered, counts, fits = _fit_plain(_maxima(values, plan.plain, settings), settings)
         if query is not None:
-            levels = _plain_levels(ordered, counts, fits, query)
-            results["levels"][plain] = levels if settings.sign > 0 else -levels[..., [0, 2, 1]]
+            results["levels"][plain] = _plain_levels(ordered, counts, fits, settings, query)
+        if mode_of(settings) == ROBUST:
+            fits[:, 4] = 0
         fits[:, 0] *= settings.sign
         names = ("location", "scale", "shape", "log_likelihood", "status", "count")
-        for name, column in zip(names, [*fits.T, counts], strict=True):
+        for name, column in zip(names, [*fits.T[:5], counts], strict=True):
             results[name][plain] = column
     for cell, fit in fit_singly(values, times, settings, plain):
         if isinstance(fit, int):
@@ -106,21 +120,21 @@ def fit_cells(
         for name in FIELDS[:-1]:
             results[name][cell] = getattr(fit, name)
         at_bound = any(code == "shape_at_bound" for code, _ in fit.warnings)
-        results["status"][cell] = 1 if fit.resolved["estimator"] == "penalised" else 2 * at_bound
+        has_prior = fit.resolved["estimator"] in ("penalised", "robust")
+        as_usual = has_prior and mode_of(settings, fit.exceedances is not None) == ROBUST
+        results["status"][cell] = 0 if as_usual else 1 if has_prior else 2 * at_bound
         if query is not None:
             results["levels"][cell] = levels_of(fit, query)
     return results
 
 
-def levels_of(fit: Fit, query: LevelQuery) -> np.ndarray:
-    """NaN for a period that this cell's threshold or fit cannot answer."""
+def levels_of(fit: Fit, query: LevelQuery) -> np.ndarray | float:
+    """NaN where this cell's threshold or fit cannot answer."""
     try:
-        return np.column_stack(levels_for(fit, query)[1:4])
+        levels = levels_for(fit, query)
     except InputError:
-        name = "periods" if query.periods else "annual_probabilities"
-        if len(asked := getattr(query, name)) == 1:
-            return np.full((1, 3), np.nan)
-        return np.vstack([levels_of(fit, query.model_copy(update={name: (a,)})) for a in asked])
+        return math.nan
+    return np.column_stack([getattr(levels, name) for name in LEVEL_FIELDS])
 
 
 def _maxima(values: np.ndarray, record: Record, settings: FitSettings) -> np.ndarray:
@@ -151,26 +165,42 @@ def _fit_plain(
     cells = np.flatnonzero(counts >= FEWEST_MAXIMA)
     cells = cells[(maxima[cells, 0] != 0) & (maxima[cells, counts[cells] - 1] != 0)]  # dry years
     cells = cells[maxima[cells, np.maximum(2, counts[cells] // 4)] > maxima[cells, 0]]
-    ordered, counts = maxima[cells], counts[cells]
-    fits = optimise.fit_samples(ordered[~np.isnan(ordered)], counts, GEV, MODES[settings.estimator])
+    ordered, counts = np.ascontiguousarray(maxima[cells]), counts[cells]
+    fits = fit_gev_samples(ordered, counts, mode_of(settings), optimise.OWNERS, optimise.ALL_FREE)
     good = fits[:, 4] != optimise.FAILED
     return cells[good], ordered[good], counts[good], fits[good]
 
 
 def _plain_levels(
-    ordered: np.ndarray, counts: np.ndarray, fits: np.ndarray, query: LevelQuery
+    ordered: np.ndarray,
+    counts: np.ndarray,
+    fits: np.ndarray,
+    settings: FitSettings,
+    query: LevelQuery,
 ) -> np.ndarray:
     chances = np.array(query.annual_probabilities or 1 / np.array(query.periods))
     variates, corrected = -np.log(-np.log1p(-chances)), query.interval != "profile"
     scores = normal_score(query.confidence) * np.array([-1.0, 1.0])
-    limits = np.empty((len(fits), variates.size, 2))
-    for cell, (location, scale, shape) in enumerate(fits[:, :3].tolist()):
-        rows, start, centre, spread = optimise.standardise(ordered[cell, : counts[cell]], GEV)
-        likelihood = Likelihood(rows, optimise.OWNERS, optimise.ALL_FREE, GEV, 1.0)
-        start[:] = (location - centre) / spread, math.log(scale / spread), shape
-        found = profile_limits(likelihood, start, corrected, variates, False, scores)
+    with_prior = "penalised" if settings.estimator == "penalised" else "robust"
+    limits, predictive = (
+        np.empty((len(fits), variates.size, 2)),
+        np.empty((len(fits), variates.size)),
+    )
+    for cell, (location, scale, shape, _, status, censored, *prior) in enumerate(fits.tolist()):
+        rows, theta, centre, spread = optimise.standardise(ordered[cell, : counts[cell]], GEV)
+        rows = censor_smallest(rows, int(censored))
+        likelihood = Likelihood(rows, optimise.OWNERS, optimise.ALL_FREE, GEV, 1.0, tuple(prior))
+        theta[:] = (location - centre) / spread, math.log(scale / spread), shape
+        estimator = with_prior if status == optimise.USED_PENALTY else "mle"
+        found = estimator_limits(likelihood, theta, estimator, corrected, variates, False, scores)
         limits[cell] = centre + spread * found
-    return with_estimates(gev_value(-variates, *fits.T[:3, :, None]), limits)
+        nodes = posterior_nodes(likelihood, theta)
+        predictive[cell] = centre + spread * mixture_levels(nodes, GEV, False, variates)
+    levels = gev_value(-variates, *fits.T[:3, :, None])
+    table = np.dstack([with_estimates(levels, limits), np.fmax(predictive, levels)])
+    least = np.fmin.reduce(settings.sign * ordered, axis=1)
+    least = least[:, None, None] if has_floor(settings, None) else -math.inf
+    return in_own_sign(table, settings.sign, least)
 
 
 def fit_singly(

@@ -20,6 +20,7 @@ _LONG_NAMES = {
     "level": "return level",
     "ci_lower": "lower confidence limit of the return level",
     "ci_upper": "upper confidence limit of the return level",
+    "predictive_level": "predictive return level, which allows for the uncertainty of the fit",
     "return_period": "return period",
     "value_at_risk": "value at risk",
     "expected_shortfall": "expected shortfall",

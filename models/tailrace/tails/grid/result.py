@@ -21,6 +21,7 @@ from tailrace.tails.fit.queries import (
 from tailrace.tails.fit.result import CovariateValues, Fit
 from tailrace.tails.grid import cells
 from tailrace.tails.grid.labels import labelled, labelled_axis
+from tailrace.tails.records.floor import has_floor
 from tailrace.tails.settings import FitArguments, FitSettings, Interval, LevelQuery
 from tailrace.typing import Numbers, pd, xr
 
@@ -48,10 +49,11 @@ class GridLevels(NamedTuple):
     ci_lower: xr.DataArray
     ci_upper: xr.DataArray
     annual_probability: xr.DataArray
+    predictive_level: xr.DataArray
 
     def to_dataset(self) -> xr.Dataset:
-        """`level`, `ci_lower` and `ci_upper` as one Dataset."""
-        return _dataset(self[1:4], self.level)
+        """`level`, `ci_lower`, `ci_upper` and `predictive_level` as one Dataset."""
+        return _dataset((getattr(self, name) for name in cells.LEVEL_FIELDS), self.level)
 
     def to_frame(self) -> pd.DataFrame:
         """A table with a row for each period and cell."""
@@ -124,7 +126,7 @@ class GridFit:
 
     @property
     def status(self) -> xr.DataArray:
-        """0 for a plain fit. `attrs["flag_meanings"]` names every code."""
+        """0 for the fit that was asked for. `attrs["flag_meanings"]` names every code."""
         return self._parameter("status", np.int8)
 
     @property
@@ -201,15 +203,15 @@ class GridFit:
         work = partial(_parameters, self.times, self.given, query)
         work(np.empty((0, self.field.sizes[self.dim])))  # Bad periods fail now, not in a task.
         self._check_answerable(query)
-        first = len(cells.FIELDS)
-        table = _map_cells(self.field, self.dim, work, {"_part": first + 3 * periods.size})
+        first, each = len(cells.FIELDS), len(cells.LEVEL_FIELDS)
+        table = _map_cells(self.field, self.dim, work, {"_part": first + each * periods.size})
         axes = {
             "period": labelled_axis("period", periods, self.period_unit),
             "annual_probability": labelled_axis("period", chances, "1", "annual_probability"),
         }
-        level, lower, upper = (
+        level, lower, upper, predictive = (
             labelled(
-                table.isel(_part=slice(first + at, None, 3))
+                table.isel(_part=slice(first + at, None, each))
                 .rename(_part="period")
                 .transpose("period", ...)
                 .assign_coords(axes),
@@ -217,9 +219,11 @@ class GridFit:
                 self.field,
                 confidence=query.confidence,
             )
-            for at, name in enumerate(("level", "ci_lower", "ci_upper"))
+            for at, name in enumerate(cells.LEVEL_FIELDS)
         )
-        levels = GridLevels(level["period"], level, lower, upper, level["annual_probability"])
+        levels = GridLevels(
+            level["period"], level, lower, upper, level["annual_probability"], predictive
+        )
         return replace(self, table=table), levels
 
     def return_period(self, values: Numbers) -> xr.DataArray:
@@ -246,8 +250,9 @@ class GridFit:
         -------
         xarray.Dataset
         """
-        fit, levels = (self, ()) if query is None else self._with_levels(query)
-        arrays = [*(getattr(fit, name) for name in cells.FIELDS), *levels[1:4]]
+        fit, levels = (self, None) if query is None else self._with_levels(query)
+        arrays = [getattr(fit, name) for name in cells.FIELDS]
+        arrays += [getattr(levels, name) for name in cells.LEVEL_FIELDS if levels is not None]
         return _dataset((array for array in arrays if array is not None), self.table)
 
     def to_frame(self) -> pd.DataFrame:
@@ -303,6 +308,9 @@ def fit_grid(
     # The times are read just as they would be from any one cell.
     along = {dim: field[dim].variable} if dim in field.coords else {}
     times = as_series(xr.DataArray(np.zeros(field.sizes[dim]), along, [dim])).times
+    about = [field.name, *(field.attrs.get(key) for key in ("standard_name", "long_name", "units"))]
+    if not has_floor(settings, " ".join(map(str, about))):  # cells have no names
+        settings = settings.model_copy(update={"non_negative": False})
     plan = cells.plan_cells(field.sizes[dim], times, settings)
     if field.chunks is None:
         field = field.compute()
@@ -341,7 +349,7 @@ def _numbers(given: Numbers, label: str) -> np.ndarray:
 def _parameters(
     times: np.ndarray | None, settings: FitSettings, query: LevelQuery | None, values: np.ndarray
 ) -> np.ndarray:
-    """`cells.FIELDS` for each cell, then a level and its two limits for each period."""
+    """`cells.FIELDS` for each cell, then `cells.LEVEL_FIELDS` for each period."""
     found = cells.fit_cells(values, times, settings, query)
     levels = [] if query is None else list(found["levels"].swapaxes(0, 1))
     return np.column_stack([*(found[name] for name in cells.FIELDS), *levels])

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class LevelCurve:
     ceiling: float = math.inf
     """A limit at which values pile up. The body, if there is one, then gives every answer."""
 
-    @property
+    @cached_property
     def edge(self) -> float:
         """The log rate of exceeding the threshold: the tail model ends there."""
         if self.threshold is None:
@@ -36,9 +37,9 @@ class LevelCurve:
             return -math.inf
         return float(self.limits.model.log_rates(np.array([self.threshold]))[0])
 
-    def lacks(self, log_rates: np.ndarray) -> bool:
-        """Whether any level would fall short of the threshold, with no body to give it."""
-        return self.body is None and bool((log_rates >= self.edge - 1e-9).any())
+    def lacks(self, log_rates: np.ndarray) -> np.ndarray:
+        """Whether each level would fall short of the threshold, with no body to give it."""
+        return (log_rates >= self.edge - 1e-9) & (self.body is None)
 
     def rows(self, log_rates: np.ndarray, score: float | None) -> np.ndarray:
         """Estimate, lower and upper limit for each rate; without a normal `score`, no limits."""

@@ -12,7 +12,7 @@ from tailrace.tails.distributions.fitted import FittedDistribution, LikelihoodMo
 from tailrace.tails.distributions.likelihood import GPD, LOCATION, SCALE
 from tailrace.tails.intervals.posterior import posterior_draws
 from tailrace.tails.intervals.predictive import bootstrap_levels, mixture_levels, posterior_nodes
-from tailrace.tails.intervals.profile import profile_limits
+from tailrace.tails.intervals.profile import estimator_limits
 
 RESAMPLES = 999
 _INFINITE = 1e300  # stands for an unbounded limit where limits are interpolated
@@ -37,7 +37,7 @@ def resolve_interval(model: FittedDistribution, interval: str, shortfall: bool =
 def with_estimates(estimates: np.ndarray, limits: np.ndarray) -> np.ndarray:
     """Estimate, lower and upper limit along the last axis. A limit not found is unbounded."""
     limits = np.where(np.isnan(limits), [-np.inf, np.inf], limits)
-    # A penalised or L-moment estimate need not lie inside the likelihood's interval.
+    # At a low confidence, a correction for bias can move a limit past the estimate.
     lower, upper = np.fmin(limits[..., 0], estimates), np.fmax(limits[..., 1], estimates)
     return np.stack([estimates, lower, upper], axis=-1)
 
@@ -99,7 +99,7 @@ class ConfidenceLimits:
             replicates = model.theta + inflation * (self.draws - model.theta)
             with np.errstate(all="ignore"):
                 return bootstrap_levels(model, replicates, log_rates)
-        nodes = posterior_nodes(model.likelihood, model.theta)
+        nodes = posterior_nodes(model.used, model.theta)
         if inflation > 1 and nodes.size:
             nodes[:, :3] += (inflation - 1) * (nodes[:, :3] - nodes[nodes[:, 3].argmax(), :3])
         family, variates = model.likelihood.family, model.variates(log_rates)
@@ -120,8 +120,8 @@ class ConfidenceLimits:
             errors = self._errors(log_rates, model.theta, covariance)
             return self.estimates(log_rates)[:, None] + errors[:, None] * scores
         corrected, variates = self.method == "corrected", model.variates(log_rates)
-        limits = profile_limits(
-            model.likelihood, model.theta, corrected, variates, self.shortfall, scores
+        limits = estimator_limits(
+            model.used, model.theta, model.estimator, corrected, variates, self.shortfall, scores
         )
         return model.centre + model.spread * limits
 

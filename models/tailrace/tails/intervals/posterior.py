@@ -1,7 +1,7 @@
 """The Bayesian posterior of a likelihood model, by adaptive importance sampling.
 
-The prior is flat in the location, the log scale and any slopes; on the shape it is the penalty of
-the penalised likelihood.
+The prior is flat in the location, the log scale and any slopes; on the shape it is that of
+the likelihood.
 """
 
 from dataclasses import replace
@@ -19,7 +19,7 @@ _DRAWS = 8000
 def posterior_draws(model: LikelihoodModel, rng: np.random.Generator) -> np.ndarray:
     """Equally weighted draws of theta."""
     bound_work(model.cost, sum(_ROUNDS) // 8, "a posterior")
-    model = replace(model, estimator="penalised")
+    model = replace(model, estimator="penalised", likelihood=model.used, smallest=0)
     model = replace(model, theta=model.refitted(model.likelihood.rows)[0])
     covariance, free = model.covariance(), model.likelihood.free
     if covariance is None:

@@ -13,11 +13,11 @@ from tailrace.tails.distributions.fitted import FittedDistribution
 from tailrace.tails.distributions.likelihood import (
     GPD,
     LOCATION,
-    LOGISTIC,
     SCALE,
     SHAPE,
     Likelihood,
     evaluate,
+    frequency,
     level_term,
     reduced_variate,
 )
@@ -128,45 +128,32 @@ def mixture_levels(
         total += weights[node]
     levels = np.empty(variates.size)
     for row in range(variates.size):
-        wanted = total * _frequency(family, by_rate, variates[row])[0]
+        wanted = total * frequency(family, by_rate, variates[row])[0]
         low, high, level = math.inf, -math.inf, math.nan
         for node in range(count):
             own = level_term(family, nodes[node], variates[row], np.bool_(False))[0]
             low, high, level = min(low, own), max(high, own), own if weights[node] == 1 else level
         for _ in range(200):
-            frequency = density = 0.0
+            found = density = 0.0
             for node in range(count):
                 first, shape = nodes[node, LOCATION], nodes[node, SHAPE]
                 z = (level - (0.0 if family == GPD else first)) * precisions[node]
                 if 1 + shape * z > 0:
                     variate = reduced_variate(z, shape)[0] - (first if family == GPD else 0.0)
-                    own, fall = _frequency(family, by_rate, variate)
-                    frequency += weights[node] * own
+                    own, fall = frequency(family, by_rate, variate)
+                    found += weights[node] * own
                     density += weights[node] * fall * precisions[node] / (1 + shape * z)
                 elif shape > 0:
-                    frequency += weights[node]
-            low, high = (level, high) if frequency > wanted else (low, level)
-            gap = math.log(frequency / wanted)
+                    found += weights[node]
+            low, high = (level, high) if found > wanted else (low, level)
+            gap = math.log(found / wanted)
             if abs(gap) < 1e-9 or not high - low > 1e-12 * abs(level):
                 break
-            level += gap * frequency / density
+            level += gap * found / density
             if not low < level < high:
                 level = (low + high) / 2
         levels[row] = level
     return levels
-
-
-@inner
-def _frequency(family: int, by_rate: bool, variate: float) -> tuple[float, float]:
-    """The rate or the chance of exceeding a reduced variate, and how fast it falls there."""
-    rate = math.exp(-variate)
-    if family == LOGISTIC:
-        chance = 1 / (1 + 1 / rate)
-        return chance, chance * (1 - chance)
-    if by_rate:
-        return rate, rate
-    chance = -math.expm1(-rate)
-    return chance, rate * (1 - chance)
 
 
 def bootstrap_levels(

@@ -38,6 +38,7 @@ from tailrace.tails.distributions.optimise import (
 _IRREGULAR_SHAPE = -0.9
 _GREATEST_CORRECTION = 1.0
 _UNBOUNDED = 1e12
+_CORE = 0.25  # of the normal score: 95% becomes 38%
 
 
 @inner
@@ -159,6 +160,7 @@ def _limit(
 def profile_limits(
     likelihood: Likelihood,
     start: np.ndarray,
+    with_prior: bool,
     corrected: bool,
     variates: np.ndarray,
     shortfall: bool,
@@ -166,16 +168,16 @@ def profile_limits(
 ) -> np.ndarray:
     """The limit for each reduced variate (rows) and signed normal score (columns).
 
-    The likelihood is penalised only if it has no regular maximum near `start`, because a penalty
-    makes limits too low for heavy tails. A limit that only the shape's upper bound holds back is
-    infinite; all are NaN if there is no maximum.
+    Unless `with_prior`, the likelihood is penalised only if it has no regular maximum near `start`.
+    A limit that only the shape's upper bound holds back is infinite; all are NaN if there is no
+    maximum.
     """
     size, free, family = start.size, likelihood.free, likelihood.family
     limits, information = np.empty((variates.size, scores.size)), np.empty((size, size))
     limits.fill(math.nan)
     greatest, unconstrained = shape_bounds(family)[1], Constraint(NO_PIVOT, 0.0, False, 0.0)
     unpenalised = start
-    for penalised in (np.bool_(False), np.bool_(True)):
+    for penalised in (np.bool_(with_prior), np.bool_(True)):
         best = start.copy()
         if free[SHAPE]:
             best[SHAPE] = min(max(best[SHAPE], -0.5), greatest - 0.1)
@@ -208,9 +210,32 @@ def profile_limits(
                 reach = slope[SCALE] * math.expm1(reach / slope[SCALE])
             limit = _limit(likelihood, maximum, held, reach, abs(score), corrected)
             # The penalty must not rule out the shape to which the plain likelihood diverged.
-            if penalised and score > 0 and unpenalised[SHAPE] > 0.9:
+            diverged = penalised and not with_prior
+            if diverged and score > 0 and unpenalised[SHAPE] > 0.9:
                 limit = math.inf
-            elif penalised and score < 0 and unpenalised[SHAPE] < 0:
+            elif diverged and score < 0 and unpenalised[SHAPE] < 0:
                 limit = min(limit, level_term(family, unpenalised, variate, shortfall)[0])
             limits[row, column] = limit
     return limits
+
+
+def estimator_limits(
+    likelihood: Likelihood,
+    theta: np.ndarray,
+    estimator: str,
+    corrected: bool,
+    variates: np.ndarray,
+    shortfall: bool,
+    scores: np.ndarray,
+) -> np.ndarray:
+    """`profile_limits` from the likelihood that `estimator` maximised.
+
+    The robust estimator's prior suits most records, but an interval must hold for every shape. So
+    it spans what its likelihood allows without the prior, and the core of what it allows with it.
+    """
+    with_prior = estimator in ("penalised", "bayes")
+    limits = profile_limits(likelihood, theta, with_prior, corrected, variates, shortfall, scores)
+    if estimator != "robust":
+        return limits
+    core = profile_limits(likelihood, theta, True, False, variates, shortfall, _CORE * scores)
+    return np.where(scores < 0, np.minimum(limits, core), np.maximum(limits, core))
