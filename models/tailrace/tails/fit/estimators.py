@@ -99,7 +99,10 @@ def fit_problem(
     centre, spread, floors = problem.centre, problem.spread, problem.floors
     over_threshold = problem.family == GPD or floors is not None
     kind = PEAKS if over_threshold else SORTED_MAXIMA
-    if not over_threshold and (problem.covariates or settings.distribution == "r_largest"):
+    capped = problem.censored and (problem.rows[:, COUNT] < 0).any()
+    if not over_threshold and (
+        problem.covariates or capped or settings.distribution == "r_largest"
+    ):
         kind = OTHER_MAXIMA
     if estimator not in ("lmoments", "hill"):
         mode = mode_of(settings, over_threshold) if likelihood.free[SHAPE] else PLAIN
@@ -131,7 +134,7 @@ def fit_problem(
         far = np.array([-math.log(FAR_BEYOND * record.length)])
         if model.levels(model.theta, far)[0] > 0:
             record.notices.append(BELOW_ZERO)
-    if loglik is None or (problem.family == GPD and theta.size > 3):
+    if loglik is None or problem.censored or (problem.family == GPD and theta.size > 3):
         return model, model.log_likelihood(loglik)
     # At its estimate a GPD's rate adds -1 for each peak, times the rate's weight.
     loglik += problem.size * likelihood.rate_weight * (problem.family == GPD)
