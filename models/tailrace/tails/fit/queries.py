@@ -15,6 +15,7 @@ from tailrace.tails.intervals.curve import CountedCurve, LevelCurve
 from tailrace.tails.intervals.limits import ConfidenceLimits, normal_score, resolve_interval
 from tailrace.tails.levels import Levels
 from tailrace.tails.records.floor import has_floor
+from tailrace.tails.records.history import historical_spans
 from tailrace.tails.settings import LevelQuery
 
 
@@ -51,7 +52,7 @@ def levels_for(fit: FittedTail, query: LevelQuery) -> Levels:
 
 def _level_notices(fit: FittedTail, periods: np.ndarray, rows: np.ndarray) -> list[Notice]:
     notices = [] if np.isfinite(rows).all() else [unbounded("some levels")]
-    far = FAR_BEYOND * (fit.record_length + (fit.given.historical_years or 0))
+    far = FAR_BEYOND * (fit.record_length + sum(span.years for span in historical_spans(fit.given)))
     if periods.max() > far and not fit.given.pool:
         message = (
             f"periods over {far:.3g} {fit.period_unit} are more than {FAR_BEYOND} "
