@@ -19,6 +19,7 @@ DISTRIBUTIONS = {
     "point_process": "Poisson point process",
 }
 _ESTIMATORS = {
+    "robust": "robust likelihood",
     "mle": "maximum likelihood",
     "penalised": "penalised likelihood",
     "lmoments": "L-moments",

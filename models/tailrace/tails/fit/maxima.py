@@ -140,7 +140,7 @@ def _censor(
     # A pile at the least value, such as the zeros of dry years, is no part of a continuous
     # distribution, and from a quarter of the sample on it leaves the likelihood without a maximum.
     pile = 0 if distribution == "lp3" and ordered[0] == 0 else max(2, size // 4)
-    if settings.estimator == "auto" and ordered[0] == 0 and not settings.pool:
+    if settings.estimator in ("auto", "robust") and ordered[0] == 0 and not settings.pool:
         pile = min(pile, max(2, size // 10))
     if distribution == "lp3" and sign > 0 and ordered[0] >= 0:
         bound = _low_outlier_bound(record, ordered, quiet, settings.censor_below)
