@@ -60,7 +60,8 @@ def summarise(
     headline = (
         f"The {name}{subject} is {number(row['level'])}{units}",
         f"(best estimate; {confidence} interval {_interval(row, number)}). "
-        f"Design to {number(row['predictive_level'])}{units}.{_without_outlier(fit, query, row['period'])}",
+        f"Design to {number(row['predictive_level'])}{units}."
+        + _without_outlier(fit, query, row["period"]),
     )
     one, side = unit.removesuffix("s"), "above" if fit.given.tail == "upper" else "below"
     chance, event = row["annual_probability"], f"a value {side} that"
