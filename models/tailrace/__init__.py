@@ -21,8 +21,9 @@ if TYPE_CHECKING:
     from tailrace.dependence.analysis import ExtremalDependence, extremal_dependence
     from tailrace.dependence.drivers import TIREX, ExtremePLS
     from tailrace.tails.analysis import fit, fit_gev, fit_gpd
-    from tailrace.tails.fit.result import ColumnFits, Fit
+    from tailrace.tails.fit.result import Fit
     from tailrace.tails.grid.result import GridFit, GridLevels
+    from tailrace.tails.groups.result import GroupFits
     from tailrace.tails.levels import Levels
     from tailrace.tails.stream.observed import Observed
     from tailrace.tails.stream.stream import Stream
@@ -47,7 +48,8 @@ else:
         "tailrace.dependence.analysis": ["ExtremalDependence", "extremal_dependence"],
         "tailrace.dependence.drivers": ["TIREX", "ExtremePLS"],
         "tailrace.tails.analysis": ["fit", "fit_gev", "fit_gpd"],
-        "tailrace.tails.fit.result": ["ColumnFits", "Fit"],
+        "tailrace.tails.fit.result": ["Fit"],
+        "tailrace.tails.groups.result": ["GroupFits"],
         "tailrace.tails.grid.result": ["GridFit", "GridLevels"],
         "tailrace.tails.levels": ["Levels"],
         "tailrace.tails.stream.observed": ["Observed"],

@@ -16,8 +16,9 @@ import tailrace
 from tailrace import report
 from tailrace.dependence.analysis import ExtremalDependence
 from tailrace.report import figures, maps
-from tailrace.tails.fit.result import ColumnFits, Fit
+from tailrace.tails.fit.result import Fit
 from tailrace.tails.grid.result import GridFit, GridLevels
+from tailrace.tails.groups.result import GroupFits
 from tailrace.tails.levels import Levels
 from tailrace.tails.stream.observed import Observed
 
@@ -139,7 +140,7 @@ def test_public_signatures_are_documented_and_hold_no_any():
     functions = [tailrace.fit, tailrace.fit_gev, tailrace.fit_gpd, tailrace.extremal_dependence]
     functions += [*(getattr(report, name) for name in report.__all__), maps.cell_map]
     functions += [figures.return_levels, tailrace.Stream.__init__]
-    results = Fit, ColumnFits, Levels, GridFit, GridLevels, Observed, ExtremalDependence
+    results = Fit, GroupFits, Levels, GridFit, GridLevels, Observed, ExtremalDependence
     for kind in (*results, tailrace.Stream):
         members = (member for name, member in inspect.getmembers(kind) if name[0] != "_")
         functions += filter(inspect.isfunction, (getattr(m, "fget", m) for m in members))

@@ -17,7 +17,8 @@ import xarray as xr
 import tailrace
 from tailrace.dependence.analysis import ExtremalDependence
 from tailrace.report import write_report
-from tailrace.tails.fit.result import ColumnFits, Fit
+from tailrace.tails.fit.result import Fit
+from tailrace.tails.groups.result import GroupFits
 from tailrace.tails.grid.result import GridFit, GridLevels
 from tailrace.tails.levels import Levels
 from tailrace.tails.stream.observed import Observed
@@ -35,10 +36,10 @@ def use(frame: pd.DataFrame, either: pd.DataFrame | xr.Dataset, polars: pl.DataF
     assert_type(tailrace.fit(either, column="flow", location_covariates=["time"]), Fit)
     assert_type(tailrace.fit({"flow": array}, column="flow"), Fit)
     assert_type(tailrace.fit(frame["flow"], **fit.settings), Fit)
-    assert_type(tailrace.fit(frame), Fit | ColumnFits)
-    assert_type(tailrace.fit(either), Fit | ColumnFits)
-    assert_type(tailrace.fit(polars), Fit | ColumnFits)
-    assert_type(tailrace.fit_gev({"a": array}), Fit | ColumnFits)
+    assert_type(tailrace.fit(frame), Fit | GroupFits)
+    assert_type(tailrace.fit(either), Fit | GroupFits)
+    assert_type(tailrace.fit(polars), Fit | GroupFits)
+    assert_type(tailrace.fit_gev({"a": array}), Fit | GroupFits)
     grid = assert_type(tailrace.fit_gev(either["rain"], dim="time"), GridFit)
     assert_type(tailrace.fit_gpd(either, 30, dim="time", column="rain"), GridFit)
     assert_type(grid.return_level(100), GridLevels)

@@ -6,6 +6,11 @@ def is_xarray(data: object) -> bool:
     return hasattr(data, "coords") and hasattr(data, "dims")
 
 
+def is_partitioned(data: object) -> bool:
+    """Whether `data` is a Dask frame."""
+    return hasattr(type(data), "npartitions") and hasattr(data, "columns")
+
+
 def is_dataset(data: object) -> bool:
     """Whether `data` is an xarray Dataset."""
     return hasattr(data, "data_vars")

@@ -8,7 +8,7 @@ import numpy as np
 from tailrace.data import names
 from tailrace.data.codes import find_codes
 from tailrace.data.containers import is_dataset, is_xarray
-from tailrace.data.files.netcdf import within_valid_range
+from tailrace.data.conventions import within_valid_range
 from tailrace.data.notes import listed, notes_of, refuse_damaged, shown
 from tailrace.data.time.times import as_times, from_years
 from tailrace.errors import InputError, Notice

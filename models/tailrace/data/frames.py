@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 
 from tailrace.data import names
-from tailrace.data.containers import is_dataset, is_xarray
-from tailrace.data.files.netcdf import within_valid_range
+from tailrace.data.containers import is_dataset, is_partitioned, is_xarray
+from tailrace.data.conventions import within_valid_range
 from tailrace.data.notes import KEY, LEFT_OUT, listed, notes_of, shown
 from tailrace.data.time.axis import TimeAxis
 from tailrace.errors import InputError, Notice
@@ -28,6 +28,10 @@ def as_frame(data: Any) -> pd.DataFrame:
         frame = data
     elif isinstance(data, pd.Series):
         frame = data.to_frame()
+    elif is_partitioned(data):
+        raise InputError(
+            "a Dask frame or a folder of Parquet files is fitted by group: set by (--by)"
+        )
     elif is_xarray(data):
         frame = _from_xarray(data)
     elif hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
@@ -45,12 +49,21 @@ def as_frame(data: Any) -> pd.DataFrame:
     return frame
 
 
+def with_labels(frame: pd.DataFrame) -> pd.DataFrame:
+    """`frame` with an index of stations, or one of several levels, moved to its columns."""
+    if frame.index.nlevels == 1 and not names.names_record(frame.index.name):
+        return frame
+    flat = frame.reset_index([name for name in frame.index.names if name in frame], drop=True)
+    flat = flat.reset_index(drop=flat.index.names == [None])
+    flat.attrs.pop(KEY, None)  # so that its times are looked for again
+    return flat
+
+
 def with_times(data: Any) -> pd.DataFrame:
     """`as_frame`, with a column of dates or years moved to the index, as the reader does."""
     frame = as_frame(data)
-    if frame.index.nlevels > 1 or names.names_record(frame.index.name):
-        frame = frame.reset_index()  # such as stations and dates
-    elif (
+    frame = with_labels(frame)
+    if (
         KEY in frame.attrs
         or frame.index.dtype.kind not in "iu"
         or names.names_time(frame.index.name)

@@ -1,26 +1,82 @@
 """Tables that stack the records of several stations: how to tell, and how to take them apart."""
 
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tailrace.data import names
-from tailrace.data.frames import is_label, with_times
+from tailrace.data.frames import as_frame, is_label, with_labels, with_times
 from tailrace.data.notes import listed, notes_of, shown
+from tailrace.data.time.calendars import unfold_months
 from tailrace.errors import InputError
 
 _FEWEST_ROWS = 3  # of a record, on average
+_NUMBER = "group id"  # a name that the search for times takes for a label
 
 
-def stacking_columns(frame: pd.DataFrame) -> list[Any]:
-    """The columns that tell a table's records apart; none if its rows are one record.
+class Groups(NamedTuple):
+    """A long table, taken apart. Groups stand in the order of their first rows."""
+
+    by: list[str]
+    labels: list[tuple[Hashable, ...]]
+    """Each group's value in each column of `by`; None where the cell is empty."""
+    rows: list[np.ndarray]
+    """Each group's positions in `table`, ascending."""
+    table: pd.DataFrame
+    """The other columns, indexed by their times if they have any."""
+
+
+def split_groups(data: Any, by: Sequence[Any], *, unfold: bool = False) -> Groups:
+    """Take a table apart by these columns, or levels of its index, in linear time.
+
+    With `unfold`, a column for each month becomes one series. Groups that are still stacked, as
+    stations are within a region, are refused.
+    """
+    frame = with_labels(as_frame(data))
+    known = dict.fromkeys([*frame.columns, *filter(None, [frame.index.name])])
+    keys = list(dict.fromkeys(names.find_name(name, known) for name in by))
+    columns = [frame.get(key, frame.index) for key in keys]
+    numbers = np.zeros(len(frame), np.int64)
+    for column in columns:
+        codes, distinct = pd.factorize(column, use_na_sentinel=False)
+        numbers = pd.factorize(numbers * len(distinct) + codes)[0]
+    firsts = np.flatnonzero(~pd.Series(numbers).duplicated())
+    labels = list(zip(*(map(_label, column.take(firsts)) for column in columns), strict=True))
+    table = with_times(frame.drop(columns=keys, errors="ignore").assign(**{_NUMBER: numbers}))
+    if unfold and _NUMBER in (unfolded := unfold_months(table)):
+        table = unfolded
+    numbers = table.pop(_NUMBER).to_numpy()
+    if more := stacking_columns(table, numbers):
+        everything = shown(",".join(map(str, [*keys, *more])))
+        raise InputError(
+            f"the rows of a group hold several series, told apart by column {listed(more)}; fit "
+            f"each with by (--by) {everything}, or choose one with where (--where)"
+        )
+    rows = pd.Series(numbers).groupby(numbers).indices
+    return Groups(
+        [*map(str, keys)], labels, [np.asarray(rows[at]) for at in range(len(labels))], table
+    )
+
+
+def _label(cell: Any) -> Hashable:
+    """A cell as plain Python. The reader holds station 39001 as 39001.0."""
+    cell = cell.item() if isinstance(cell, np.number | np.bool_) else cell
+    if pd.isna(cell) is True:
+        return None
+    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+
+
+def stacking_columns(frame: pd.DataFrame, groups: np.ndarray | None = None) -> list[Any]:
+    """The columns that tell the records of a table, or of its numbered `groups`, apart.
 
     One named for a station or a quantity does so by having several values. Any other must account
     for times that repeat, or change where the times start again.
     """
     keys: list[Any] = []
-    records, count = np.zeros(len(frame), np.int64), 1
+    records = np.zeros(len(frame), np.int64) if groups is None else groups
+    count = records.max(initial=0) + 1
     for name in frame.columns:
         if names.names_record(name) or names.names_quantity(name):
             finer = _split(records, frame[name])
@@ -55,8 +111,8 @@ def describe_stacking(frame: pd.DataFrame) -> tuple[str, int] | None:
     if not (keys := stacking_columns(frame)):
         return None
     sizes = frame.groupby(keys, sort=False, dropna=False, observed=True).size()
-    found = [*map(spelled, frame[keys[0]].dropna().unique())]
-    first = ",".join(f"{key}={spelled(frame[key].dropna().iloc[0])}" for key in keys)
+    found = [*map(_label, frame[keys[0]].dropna().unique())]
+    first = ",".join(f"{key}={_label(frame[key].dropna().iloc[0])}" for key in keys)
     message = (
         f"the rows hold {len(sizes):,} series, told apart by column {listed(keys)}: "
         f"{listed(found, 8)}; fit each with by (--by) {shown(','.join(map(str, keys)))}, or choose "
@@ -69,8 +125,7 @@ def refuse_stacked(data: pd.DataFrame | pd.Series) -> None:
     """Raise when the rows are several stations or quantities, which must not be fitted as one."""
     index = data.index
     frame = data if isinstance(data, pd.DataFrame) else data.to_frame("value")
-    if index.nlevels > 1 or names.names_record(index.name):
-        frame = with_times(frame)
+    frame = frame if with_labels(frame) is frame else with_times(frame)
     if found := describe_stacking(frame if data.ndim == 2 else frame.drop(columns="value")):
         raise InputError(found[0])
     # A column that was taken from a stacked file has lost its labels, but not the reader's note.
@@ -84,11 +139,6 @@ def refuse_stacked(data: pd.DataFrame | pd.Series) -> None:
             else "the times start again and cover the same span, so the rows hold several series; "
             "fit a table with a column that tells them apart, and name it with by (--by) or where"
         )
-
-
-def spelled(label: object) -> str:
-    """A group's label as text. The reader holds station 39001 as 39001.0."""
-    return f"{label:.15g}" if isinstance(label, float) else str(label)
 
 
 def _is_timed(index: pd.Index) -> bool:

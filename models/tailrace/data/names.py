@@ -29,7 +29,7 @@ _COORDINATES = ("lat", "latitude", "lon", "longitude")
 _AMBIGUOUS = re.compile(r"(?!site |station )(.* )?(quality|cd|no|index)")
 _RECORD = re.compile(
     r"((code|num|numero) )?(station|stn|site|gau?ge|staid|poste|member|machine|host|sensor|device"
-    r"|ticker|river|catchment|buoy|turbine|(monitoring )?location(?= id))s?"
+    r"|ticker|river|catchment|buoy|turbine|(monitoring )?location(?= id)|level 0)s?"
     r"( ?(id|no|nr|number|code|name|reference))?"
 )
 DAYS_IN_TOTAL = r"period over which .*|days of accumulation.*|accumulat\w+ (days|period).*"

@@ -14,11 +14,11 @@ import pandas as pd
 import pyarrow as pa
 
 from tailrace.data.changes import changes_of
+from tailrace.data.conventions import decoded
 from tailrace.data.files.columnar import read_columnar
 from tailrace.data.files.columns import ColumnTyper, RawTable
 from tailrace.data.files.delimited import read_delimited
 from tailrace.data.files.json_rows import read_records, starts_as_json
-from tailrace.data.files.netcdf import decoded
 from tailrace.data.files.sheets import read_sheet
 from tailrace.data.files.source import Source, is_zarr, local_path, open_source, too_large
 from tailrace.data.groups import describe_stacking
@@ -61,7 +61,8 @@ def read(
     -------
     pandas.DataFrame or xarray.Dataset
         A table with its times as the index, or the Dataset of a NetCDF file or Zarr store. Warnings
-        about a table are kept in its `attrs`, and fits and models repeat them.
+        about a table are kept in its `attrs`, and fits and models repeat them. A folder of Parquet
+        files gives a Dask frame, for a fit with `by`.
 
     Raises
     ------
@@ -79,7 +80,7 @@ def read(
     path = local_path(source)
     with _reporting(_FILE_ERRORS, "file"), ExitStack() as stack:
         if path is not None and path.is_dir():
-            return _open_zarr(path)
+            return _open_folder(path, settings)
         opened = open_source(source, settings.sheet, max_bytes, False, stack)
         if opened.format == "netcdf":
             return _open_netcdf(opened, path)
@@ -170,11 +171,16 @@ def _reporting(errors: tuple[type[Exception], ...], subject: str) -> Iterator[No
         raise InputError(f"the {subject} cannot be read: {cause}") from None
 
 
-def _open_zarr(path: Path) -> "xr.Dataset":
-    if not is_zarr(path):
-        raise InputError(f"{str(path)!r} is a folder, and not a Zarr store")
-    with _reporting(_GRID_ERRORS, "grid"):
-        return decoded(xr.open_zarr(path, consolidated=False, decode_times=False))
+def _open_folder(path: Path, options: ReadOptions) -> Any:
+    if is_zarr(path):
+        with _reporting(_GRID_ERRORS, "grid"):
+            return decoded(xr.open_zarr(path, consolidated=False, decode_times=False))
+    if not any(path.rglob("*.parquet")) or options.model_fields_set:
+        raise InputError(f"{str(path)!r} is a folder: give Zarr or Parquet, and no reading option")
+    import dask.dataframe
+
+    with _reporting(_GRID_ERRORS, "folder"):
+        return dask.dataframe.read_parquet(path)
 
 
 def _open_netcdf(source: Source, path: Path | None) -> "xr.Dataset":

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tailrace.data import names
 from tailrace.data.codes import SCREENED, find_codes
 from tailrace.data.containers import has_columns, is_xarray
-from tailrace.data.files.netcdf import within_valid_range
+from tailrace.data.conventions import within_valid_range
 from tailrace.data.notes import KEY, Notes, Place, listed, notes_of, position, refuse_damaged, shown
 from tailrace.data.time.times import Times, as_times
 from tailrace.errors import InputError, Notice
@@ -72,7 +72,8 @@ def pick_column(frame: Any, column: str | None) -> Series:
     groups.refuse_stacked(table)
     if len(candidates) > 1:
         raise InputError(
-            f"several columns could be meant; set column to one of {listed(candidates)}"
+            f"several columns could be meant; set column to one of {listed(candidates)}, "
+            "or fit each with --by column"
         )
     return as_series(table[candidates[0]])
 

@@ -7,17 +7,18 @@ from typing import Unpack
 
 from tailrace.bundle.manifest import Manifest
 from tailrace.errors import InputError
-from tailrace.report import card, fit_summary, grid_summary, page
+from tailrace.report import card, fit_summary, grid_summary, group_summary, page
 from tailrace.report.provenance import ReportLabels
 from tailrace.tails.fit.result import Fit
 from tailrace.tails.grid.result import GridFit
+from tailrace.tails.groups.result import GroupFits, groups_answer
 from tailrace.tails.settings import LevelArguments, LevelQuery
 from tailrace.typing import with_settings
 
 
 @with_settings(LevelQuery)
 def report_html(
-    fit: Fit | GridFit,
+    fit: Fit | GroupFits | GridFit,
     *,
     source: str | None = None,
     station: str | None = None,
@@ -28,7 +29,7 @@ def report_html(
 
     Parameters
     ----------
-    fit : Fit or GridFit
+    fit : Fit, GroupFits or GridFit
     source : str, optional
         Names the data in the footer.
     station, units : str, optional
@@ -48,13 +49,18 @@ def report_html(
     True
     """
     query = LevelQuery.checked(asked)
+    labels = ReportLabels.checked({"station": station, "units": units})
+    if isinstance(fit, GroupFits):
+        answer = groups_answer(fit, query)
+        summary = group_summary.summarise_groups(answer, every_period=False)
+        pages = group_summary.group_pages(fit, query, labels)
+        return page.render(summary, group_summary.overview_panels(answer), source, pages)
     if isinstance(fit, Fit):
-        labels = ReportLabels.checked({"station": station, "units": units})
         summary = fit_summary.summarise(fit, query, labels=labels, whole=True)
         return page.render(summary, page.fit_panels(fit, query), source)
     if not isinstance(fit, GridFit):
         kind = type(fit).__name__
-        raise InputError(f"a report is about one fit or one grid of fits, not a {kind}")
+        raise InputError(f"a report is about one fit, the fits of groups or a grid, not a {kind}")
     results = fit.to_dataset(query).compute()
     summary = grid_summary.summarise_grid(fit, grid_summary.grid_answer(fit, results, query))
     return page.render(summary, page.grid_panels(fit, results, summary), source)
@@ -62,7 +68,7 @@ def report_html(
 
 @with_settings(LevelQuery)
 def write_report(
-    fit: Fit | GridFit,
+    fit: Fit | GroupFits | GridFit,
     path: str | os.PathLike[str],
     *,
     source: str | None = None,
@@ -74,7 +80,7 @@ def write_report(
 
     Parameters
     ----------
-    fit : Fit or GridFit
+    fit : Fit, GroupFits or GridFit
     path : str or path
         The file to write. An existing one is replaced.
     source : str, optional

@@ -1,9 +1,11 @@
 """One self-contained HTML file: the answer first, then its tables, figures and method."""
 
 import re
+from collections.abc import Iterable
 from functools import partial
 from html import escape
 from importlib.resources import files
+from itertools import chain
 from string import Template
 
 import plotly.graph_objects as go
@@ -73,8 +75,25 @@ def grid_panels(grid: GridFit, results: "xr.Dataset", summary: Summary) -> list[
     ]
 
 
-def render(summary: Summary, panels: list[Panel], source: str | None = None) -> str:
-    """The page. Everything in `summary` and `source` is text, and is escaped here."""
+def render(
+    summary: Summary,
+    panels: list[Panel],
+    source: str | None = None,
+    pages: Iterable[tuple[Summary, list[Panel]]] = (),
+) -> str:
+    """The file, with any further `pages`. Summaries and `source` are text, and are escaped here."""
+    page = Template(files(__package__).joinpath("page.html").read_text("utf-8"))
+    return page.substitute(
+        headline=escape(summary.headline),
+        articles="".join(_article(*each) for each in chain([(summary, panels)], pages)),
+        source=escape(printable(source or "")),
+        made_by=escape(made_by()),
+        plotly=get_plotlyjs(),
+        **_STYLE,
+    )
+
+
+def _article(summary: Summary, panels: list[Panel]) -> str:
     drawn = []
     for panel in panels:
         try:
@@ -86,21 +105,16 @@ def render(summary: Summary, panels: list[Panel], source: str | None = None) -> 
     facts = "".join(
         f"<dt>{escape(name)}</dt><dd>{escape(text)}</dd>" for name, text in summary.facts
     )
-    return Template(files(__package__).joinpath("page.html").read_text("utf-8")).substitute(
-        headline=escape(summary.headline),
+    return Template(files(__package__).joinpath("article.html").read_text("utf-8")).substitute(
         answer=escape(summary.answer),
         aside=escape(summary.aside),
         meaning=escape(summary.meaning),
-        source=escape(printable(source or "")),
         warnings=f'<ul class="warnings" aria-label="Warnings">{warnings}</ul>' if warnings else "",
         main_figure="".join(drawn[:1]),
         tables="".join(map(_table, summary.tables)),
         facts=facts,
         figures="".join(drawn[1:]),
         appendix="".join(f"<div>{_table(table)}</div>" for table in summary.appendix),
-        made_by=escape(made_by()),
-        plotly=get_plotlyjs(),
-        **_STYLE,
     )
 
 

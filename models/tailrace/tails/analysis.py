@@ -7,8 +7,11 @@ from typing import Any, Literal, Protocol, Unpack, overload
 from tailrace.data.inputs import is_table, single_series, timed_table
 from tailrace.errors import InputError
 from tailrace.tails.fit.fitting import fit_series, fit_table, measured_columns
-from tailrace.tails.fit.result import ColumnFits, Fit
+from tailrace.tails.fit.result import Fit
 from tailrace.tails.grid.result import GridFit, fit_grid
+from tailrace.tails.groups.progress import ProgressHook
+from tailrace.tails.groups.result import GroupFits
+from tailrace.tails.groups.schema import EACH_COLUMN, By, GroupChoice, GroupPlan, pooled_groups
 from tailrace.tails.intervals.limits import resolve_interval
 from tailrace.tails.settings import (
     FamilyArguments,
@@ -36,6 +39,7 @@ class _DataFrame(Protocol):
 
 class _FamilyCall(FamilyArguments, total=False):
     times: TimesLike | None
+    progress: ProgressHook
     interval: Interval
 
 
@@ -53,7 +57,11 @@ def fit(
     data: TableLike, *, dim: str, column: _Column = None, **settings: Unpack[_FitCall]
 ) -> GridFit: ...
 @overload
-def fit(data: _Wide, *, column: None = None, **settings: Unpack[_FitCall]) -> Fit | ColumnFits: ...
+def fit(
+    data: TableLike | _Wide, *, by: By, column: _Column = None, **settings: Unpack[_FitCall]
+) -> GroupFits: ...
+@overload
+def fit(data: _Wide, *, column: None = None, **settings: Unpack[_FitCall]) -> Fit | GroupFits: ...
 @overload
 def fit(data: SeriesLike, **settings: Unpack[_FitCall]) -> Fit: ...
 @overload
@@ -65,9 +73,11 @@ def fit(
     times: TimesLike | None = None,
     column: _Column = None,
     dim: str | None = None,
+    by: By | None = None,
+    progress: ProgressHook = False,
     interval: Interval = "auto",
     **settings: Unpack[FitArguments],
-) -> Fit | ColumnFits | GridFit:
+) -> Fit | GroupFits | GridFit:
     """Fit an extreme value distribution, choosing from the data whatever the settings leave open.
 
     Parameters
@@ -80,15 +90,20 @@ def fit(
         The column of a table, or the variable of a Dataset, to fit.
     dim : str, optional
         The dimension of an xarray grid along which each cell is fitted.
+    by : str or list of str, optional
+        The columns that tell the stations, members or machines of a long table apart. Each group
+        is fitted; "column" stands for the columns of a wide table. `data` may be a Dask frame.
+    progress : bool or callable, default False
+        With groups, draw a bar, or call a function with the steps done and their total.
     interval : str, default "auto"
         The default method for the fit's confidence intervals. See `Fit.return_level`.
 
     Returns
     -------
-    Fit, ColumnFits or GridFit
+    Fit, GroupFits or GridFit
         A `Fit` for a series or a named `column`, and a `GridFit` with `dim`. A table without
-        `column` gives a `Fit` if it has one column of measurements, and otherwise `ColumnFits`,
-        a dict with a `Fit` for each.
+        `column` gives a `Fit` if it has one column of measurements, and otherwise `GroupFits`,
+        a dict with a `Fit` for each. With `by` it is always `GroupFits`.
 
     Raises
     ------
@@ -103,7 +118,7 @@ def fit(
     >>> fit.distribution, fit.count, fit.period_unit
     ('gev', 60, 'years')
     """
-    return _fit(data, times, column, dim, interval, **settings)
+    return _fit(data, times, column, dim, by, progress, interval, **settings)
 
 
 @overload
@@ -111,7 +126,11 @@ def fit_gev(
     data: TableLike, *, dim: str, column: _Column = None, **settings: Unpack[_FamilyCall]
 ) -> GridFit: ...
 @overload
-def fit_gev(data: _Wide, **settings: Unpack[_FamilyCall]) -> Fit | ColumnFits: ...
+def fit_gev(
+    data: TableLike | _Wide, *, by: By, column: _Column = None, **settings: Unpack[_FamilyCall]
+) -> GroupFits: ...
+@overload
+def fit_gev(data: _Wide, **settings: Unpack[_FamilyCall]) -> Fit | GroupFits: ...
 @overload
 def fit_gev(data: SeriesLike, **settings: Unpack[_FamilyCall]) -> Fit: ...
 @overload
@@ -123,9 +142,11 @@ def fit_gev(
     times: TimesLike | None = None,
     column: _Column = None,
     dim: str | None = None,
+    by: By | None = None,
+    progress: ProgressHook = False,
     interval: Interval = "auto",
     **settings: Unpack[FamilyArguments],
-) -> Fit | ColumnFits | GridFit:
+) -> Fit | GroupFits | GridFit:
     """Fit the generalised extreme value (GEV) distribution to block maxima.
 
     P(X <= x) = exp(-(1 + shape (x - location) / scale) ** (-1 / shape)), so a positive shape is a
@@ -135,12 +156,12 @@ def fit_gev(
     ----------
     data : series, table or grid
         Maxima, or a series with times, of which each year's maximum is taken.
-    times, column, dim, interval : optional
+    times, column, dim, by, progress, interval : optional
         As for `fit`.
 
     Returns
     -------
-    Fit, ColumnFits or GridFit
+    Fit, GroupFits or GridFit
         As for `fit`.
 
     Examples
@@ -150,7 +171,9 @@ def fit_gev(
     >>> round(fit.location, -1), round(fit.scale, -1)
     (100.0, 20.0)
     """
-    return _fit(data, times, column, dim, interval, **_with_distribution("gev", settings))
+    return _fit(
+        data, times, column, dim, by, progress, interval, **_with_distribution("gev", settings)
+    )
 
 
 @overload
@@ -164,8 +187,17 @@ def fit_gpd(
 ) -> GridFit: ...
 @overload
 def fit_gpd(
+    data: TableLike | _Wide,
+    threshold: _Threshold = "auto",
+    *,
+    by: By,
+    column: _Column = None,
+    **settings: Unpack[_FamilyCall],
+) -> GroupFits: ...
+@overload
+def fit_gpd(
     data: _Wide, threshold: _Threshold = "auto", **settings: Unpack[_FamilyCall]
-) -> Fit | ColumnFits: ...
+) -> Fit | GroupFits: ...
 @overload
 def fit_gpd(
     data: SeriesLike, threshold: _Threshold = "auto", **settings: Unpack[_FamilyCall]
@@ -186,9 +218,11 @@ def fit_gpd(
     times: TimesLike | None = None,
     column: _Column = None,
     dim: str | None = None,
+    by: By | None = None,
+    progress: ProgressHook = False,
     interval: Interval = "auto",
     **settings: Unpack[FamilyArguments],
-) -> Fit | ColumnFits | GridFit:
+) -> Fit | GroupFits | GridFit:
     """Fit the generalised Pareto distribution (GPD) to the peaks over a threshold.
 
     An excess over the threshold has P(Y > y) = (1 + shape y / scale) ** (-1 / shape).
@@ -199,12 +233,12 @@ def fit_gpd(
         All observations, not only the extreme ones. With times they are declustered.
     threshold : float or "auto", default "auto"
         The level beyond which values are fitted. By default it is chosen from the data.
-    times, column, dim, interval : optional
+    times, column, dim, by, progress, interval : optional
         As for `fit`.
 
     Returns
     -------
-    Fit, ColumnFits or GridFit
+    Fit, GroupFits or GridFit
         As for `fit`.
 
     Examples
@@ -216,15 +250,28 @@ def fit_gpd(
     (100.0, 10.0)
     """
     given = _with_distribution("gpd", settings)
-    return _fit(data, times, column, dim, interval, threshold=threshold, **given)
+    return _fit(data, times, column, dim, by, progress, interval, threshold=threshold, **given)
 
 
 def _fit(
-    data: Any, times: object, column: Any, dim: str | None, interval: Interval, **given: object
-) -> Fit | ColumnFits | GridFit:
+    data: Any,
+    times: object,
+    column: Any,
+    dim: str | None,
+    by: By | None,
+    progress: ProgressHook,
+    interval: Interval,
+    **given: object,
+) -> Fit | GroupFits | GridFit:
+    if by is not None:
+        given["pool"] = pooled_groups(given.get("pool"))
     settings = _PLAIN_GEV if given == _JUST_GEV else FitSettings.checked(given)
     if interval != "auto":
         LevelQuery.checked({"interval": interval})
+    if by is not None:
+        if dim is not None:
+            raise InputError("by is for a table, and dim for a grid: give one of them")
+        return _fit_groups(data, times, by, column, settings, progress, interval)
     if dim is not None:
         from tailrace.data.frames import pick_variable
 
@@ -240,13 +287,34 @@ def _fit(
             fit_series(series, settings, {index: None} if index else {}), interval
         )
     frame = timed_table(data, column, times)
-    names, notices = ([], ()) if column is not None else measured_columns(frame, settings)
+    names = [] if column is not None else measured_columns(frame, settings)[0]
     if len(names) < 2 or settings.distribution == "r_largest":
         return _with_interval(fit_table(frame, column, settings), interval)
-    return ColumnFits(
-        (name, _with_interval(fit_table(frame, name, settings, notices), interval))
-        for name in names
+    return _fit_groups(frame, None, EACH_COLUMN, None, settings, progress, interval)
+
+
+def _fit_groups(
+    data: Any,
+    times: Any,
+    by: By,
+    column: Any,
+    settings: FitSettings,
+    progress: ProgressHook,
+    interval: Interval,
+) -> GroupFits:
+    from tailrace.tails.groups.fitting import fit_groups
+
+    names = GroupChoice.checked({"by": by}).by
+    if not names:
+        raise InputError("by is empty: name the column that tells the groups apart")
+    data = data if times is None else timed_table(data, EACH_COLUMN, times)
+    fits = fit_groups(data, GroupPlan(names, column, settings), progress)
+    if interval == "auto":
+        return fits
+    outcomes = (
+        (k, _with_interval(f, interval) if isinstance(f, Fit) else f) for k, f in fits.outcomes
     )
+    return GroupFits(fits.by, outcomes, fits.warnings)
 
 
 def _with_distribution(distribution: str, settings: Mapping[str, object]) -> dict[str, object]:

@@ -169,7 +169,8 @@ class FitSettings(Options):
     regional_skew_mse: Annotated[Number, Field(ge=0, le=100)] | None = None
     """The mean squared error of `regional_skew`. 0 uses the regional skew alone."""
     pool: Annotated[tuple[str, ...], Field(max_length=200)] = ()
-    """Other stations' columns that share this one's growth curve (the index flood method)."""
+    """Other stations' columns that share this one's growth curve (the index flood method). With
+    `by`: `all` groups, the labels of some, or the one of its columns that names their region."""
 
     @property
     def limits_column(self) -> str | None:

@@ -1,16 +1,19 @@
 """`tailrace levels`: return levels from a file, as a table, JSON, a report or a grid."""
 
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from tailrace.data.containers import is_dataset
+from tailrace.data.containers import is_dataset, is_partitioned
 from tailrace.data.options import ReadOptions
 from tailrace.errors import InputError
 from tailrace.report.provenance import ReportLabels
+from tailrace.tails.groups.schema import GroupChoice, GroupPlan, levels_table
 from tailrace.tails.settings import FitSettings, LevelQuery
+from tailrace_service.cli import outputs
 from tailrace_service.cli.backend import LevelsFound, Remote
 from tailrace_service.cli.common import AsJson, File, print_json, print_warnings, read_file
 from tailrace_service.cli.summaries import ReportPath, check_destination, print_summary, write_page
@@ -18,7 +21,12 @@ from tailrace_service.cli.summaries import ReportPath, check_destination, print_
 FittedColumn = Annotated[str | None, typer.Option(help="The column, or a grid's variable, to fit.")]
 Dim = Annotated[str | None, typer.Option(help="A grid's dimension to fit along; by default time.")]
 GridOutput = Annotated[
-    Path | None, typer.Option("--output", "-o", help="Write a grid's results to .nc or .zarr.")
+    Path | None,
+    typer.Option(
+        "--output",
+        "-o",
+        help="Write a grid's results to .nc or .zarr, or the groups' to .csv or .arrow.",
+    ),
 ]
 
 
@@ -26,6 +34,7 @@ def levels(
     file: File,
     query: LevelQuery,
     settings: FitSettings,
+    groups: GroupChoice,
     labels: ReportLabels,
     reading: ReadOptions,
     remote: Remote,
@@ -35,7 +44,7 @@ def levels(
     output: GridOutput = None,
     as_json: AsJson = False,
 ) -> None:
-    """Return levels with intervals, for a column of a table or each cell of a grid.
+    """Return levels with intervals, for a table's column or groups, or each cell of a grid.
 
     A grid is fitted on this machine, also with --server.
     """
@@ -43,13 +52,26 @@ def levels(
 
     for path in filter(None, (report, output)):
         check_destination(path, file)
+    if groups.by:
+        outputs.table_type(output)
     data = read_file(file, reading)
+    if is_partitioned(data) and not groups.by:
+        raise InputError("a folder of Parquet files is fitted by group: name the column with --by")
     field = pick_variable(data, column) if is_dataset(data) else None
     is_grid = field is not None and bool(output or dim or field.squeeze().ndim > 1)
-    if field is not None and is_grid:
+    pages: Iterable[Any] = ()
+    if groups.by:
+        if field is not None or dim:
+            raise InputError("--by is for a table; each cell of a grid is fitted without it")
+        plan = GroupPlan(groups.by, column, settings)
+        answer, pages = remote.backend().group_levels(data, plan, query, labels, bool(report))
+        answer, summary, panels = _of_groups(answer, query, output)
+    elif field is not None and is_grid:
         answer, summary, panels = _of_grid(data, field, dim, settings, query, output)
     elif output or dim:
-        raise InputError("--output and --dim are for NetCDF and Zarr grids; for a table use --json")
+        raise InputError(
+            "--output is for --by or a grid, and --dim for a grid; for one series use --json"
+        )
     else:
         if field is not None:
             # A single station: the variables on the same axis may serve as its covariates.
@@ -62,7 +84,7 @@ def levels(
     if report:
         from tailrace.report.page import render
 
-        write_page(report, render(summary, panels(), _source(file)))
+        write_page(report, render(summary, panels(), _source(file), pages))
     if as_json:
         print_json(answer)
         return
@@ -79,6 +101,18 @@ def _source(file: str) -> str | None:
         return None if file == "-" else Path(file).name
     with open(file, "rb") as opened:
         return f"{Path(file).name}, SHA-256 {hashlib.file_digest(opened, 'sha256').hexdigest()}"
+
+
+def _of_groups(answer: Any, query: LevelQuery, output: Path | None) -> LevelsFound:
+    from tailrace.report.group_summary import overview_panels, summarise_groups
+
+    if output is not None:
+        table = levels_table(answer)
+        columns = [column.to_numpy() for _, column in table.items()]
+        outputs.write(outputs.table(output, [*map(str, table)], [columns]), output)
+    is_asked = bool(query.periods or query.annual_probabilities)
+    summary = summarise_groups(answer, every_period=is_asked and not output)
+    return answer, summary, lambda: overview_panels(answer)
 
 
 def _of_grid(

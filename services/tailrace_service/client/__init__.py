@@ -5,13 +5,14 @@ import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, NamedTuple, Self, Unpack
+from typing import Any, Literal, NamedTuple, Self, Unpack, overload
 
 from tailrace.data.options import ReadArguments
 from tailrace.dependence.answer_schema import DependenceAnswer
 from tailrace.dependence.settings import DependenceArguments
 from tailrace.errors import InputError
 from tailrace.schema import Tail
+from tailrace.tails.groups.schema import By, as_names, pooled_groups
 from tailrace.tails.settings import LIMIT_WORDS, FitArguments, Interval, LevelArguments
 from tailrace.tails.stream.settings import StreamArguments
 from tailrace.tasks.arguments import AnyArguments
@@ -20,6 +21,7 @@ from tailrace.training.options import DATA_OPTIONS
 from tailrace.typing import Json, SeriesLike, TableLike, pd
 from tailrace_service.client.connection import Connection, as_query, path_of
 from tailrace_service.client.fits import RemoteFit, as_reference
+from tailrace_service.client.groups import RemoteGroupFits
 from tailrace_service.client.jobs import RemoteJob
 from tailrace_service.client.models import RemoteModel
 from tailrace_service.client.streams import (
@@ -47,6 +49,7 @@ class JobArguments(AnyArguments, total=False):
 
 class ReportArguments(FitArguments, LevelArguments, total=False):
     column: str | None
+    by: By | None
     figures: Literal["all", "first", "rest", "none"]
     appendix: bool
     station: str | None
@@ -130,32 +133,67 @@ class Client:
     def delete_dataset(self, name: str) -> None:
         self.connection.delete(path_of("datasets", name))
 
+    @overload
     def fit(
         self,
         data: SeriesLike | TableLike | None = None,
         *,
         dataset: str | None = None,
         column: str | None = None,
+        by: None = None,
         times: TimesLike = None,
         interval: Interval = "auto",
         **settings: Unpack[FitArguments],
-    ) -> RemoteFit:
-        """Fit a series, a `column` of a table, or a column of an uploaded `dataset`."""
+    ) -> RemoteFit: ...
+    @overload
+    def fit(
+        self,
+        data: SeriesLike | TableLike | None = None,
+        *,
+        dataset: str | None = None,
+        column: str | None = None,
+        by: By,
+        times: TimesLike = None,
+        interval: Interval = "auto",
+        **settings: Unpack[FitArguments],
+    ) -> RemoteGroupFits: ...
+    def fit(
+        self,
+        data: SeriesLike | TableLike | None = None,
+        *,
+        dataset: str | None = None,
+        column: str | None = None,
+        by: By | None = None,
+        times: TimesLike = None,
+        interval: Interval = "auto",
+        **settings: Unpack[FitArguments],
+    ) -> RemoteFit | RemoteGroupFits:
+        """Fit a series, a `column` of a table, or a column of an uploaded `dataset`.
+
+        With `by`, each group of the table's rows is fitted.
+        """
         _require_one(data, dataset)
         request: dict[str, object] = {"interval": interval, "column": column}
+        kind: type[RemoteFit | RemoteGroupFits] = RemoteFit
+        if by is not None:
+            request["by"], kind = as_names(by), RemoteGroupFits
+            settings["pool"] = pooled_groups(settings.get("pool"))
         send = partial(self.connection.json, "POST", "/v1/return-levels")
         if data is None:
-            return RemoteFit(send, request | {"dataset": dataset}, settings)
-        from tailrace.data.series import as_series, pick_column
+            return kind(send, request | {"dataset": dataset}, settings)
+        from tailrace.data.inputs import single_series
+        from tailrace.data.series import pick_column
 
-        if _needs_table(settings):
+        if by is not None or _needs_table(settings):
             if times is not None:
-                raise InputError("a table with covariates carries its times, as its index")
+                raise InputError(
+                    "a table with covariates or groups carries its times, as its index"
+                )
             route = partial(self._about_table, "/v1/return-levels/report", data)
-            return RemoteFit(
+            return kind(
                 lambda asked: route({**asked, "figures": "none"})["result"], request, settings
             )
-        series = as_series(data if column is None else pick_column(data, column), times)
+        series = single_series(data if column is None else pick_column(data, column), times)
         request |= {"column": None, "values": series.values, "times": series.times}
         return RemoteFit(send, request, settings, series.notices)
 

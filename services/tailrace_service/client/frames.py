@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tailrace.data.containers import is_dataset, is_xarray
 from tailrace.data.fields import holds_fields
-from tailrace.data.frames import as_frame
+from tailrace.data.frames import as_frame, with_labels
 from tailrace.data.notes import refuse_damaged
 from tailrace.data.time.ordering import holds_times
 from tailrace.errors import InputError
@@ -58,7 +58,7 @@ def file_of(data: Any) -> bytes:
     """A grid as NetCDF, or a table as Parquet, which keeps what the reader noticed."""
     if holds_fields(data):
         return netcdf_of(data)
-    frame = _of_one_type(as_frame(data))
+    frame = _of_one_type(with_labels(as_frame(data)))
     if frame.index.dtype.kind not in "iuf" or frame.index.name is not None:
         unnamed = "time" if holds_times(frame.index) else "id"
         frame = frame.rename_axis(str(frame.index.name or unnamed))

@@ -12,8 +12,10 @@ from typing_extensions import TypedDict
 
 from tailrace.errors import InputError
 from tailrace.tails.answer_schema import LevelsAnswer
+from tailrace.tails.groups.schema import GroupChoice, GroupNames, GroupPlan, GroupsAnswer
 from tailrace.tails.settings import FitSettings, LevelQuery
 from tailrace_service.api.formats import to_json
+from tailrace_service.api.limits import GROUPS
 from tailrace_service.inference import metrics
 from tailrace_service.inference.threads import fitting
 from tailrace_service.state import State
@@ -21,6 +23,7 @@ from tailrace_service.state.fits import cached_fit, fit_key
 
 if TYPE_CHECKING:
     from tailrace.tails.fit.result import Fit
+    from tailrace.tails.groups.result import GroupFits
 
 T = TypeVar("T")
 
@@ -28,7 +31,7 @@ _ANSWERS_HELD = 2048
 _MEMORY_HITS = metrics.CACHE_HITS.labels("memory")
 
 
-class LevelsRequest(LevelQuery, FitSettings):
+class LevelsRequest(LevelQuery, FitSettings, GroupChoice):
     """Give `values`, or `dataset`."""
 
     # Any, because the library checks these in bulk and names the position of a bad one.
@@ -40,6 +43,8 @@ class LevelsRequest(LevelQuery, FitSettings):
     """The name of an uploaded data set."""
     column: str | None = None
     """The column of the data set. It may be left out when only one could be meant."""
+    group: GroupNames = ()
+    """With `by`, the labels of one group. The answer is then that of a single fit."""
     simpler: FitSettings | None = None
     """The settings of a nested model, for a likelihood-ratio test of it against this one."""
 
@@ -55,6 +60,10 @@ class RatioTestAnswer(TypedDict):
 class CachedLevelsAnswer(LevelsAnswer):
     cached: bool
     likelihood_ratio_test: NotRequired[RatioTestAnswer]
+
+
+class CachedGroupsAnswer(GroupsAnswer):
+    cached: bool
 
 
 class HeldAnswer:
@@ -113,7 +122,7 @@ class LevelsCache:
 
     def fitted(
         self, fields: dict[str, Any], table: Any = None
-    ) -> tuple["Fit", LevelQuery, dict[str, Any]]:
+    ) -> tuple["Fit | GroupFits", LevelQuery, dict[str, Any]]:
         """The fit, the query and the answer for a `LevelsRequest`. A `table` is not cached."""
         values, times = fields.pop("values", None), fields.pop("times", None)
         request = LevelsRequest.checked(fields)
@@ -123,6 +132,12 @@ class LevelsCache:
                 if table is None
                 else "a table in the body takes no values, times or dataset"
             )
+        if request.by and values is not None:
+            raise InputError(
+                "by names columns, so it goes with a dataset or a table, not with values"
+            )
+        if request.by and not request.group:
+            return self._of_groups(request, table)
         data_hash, fit_with = self._data(request, values, times, table)
 
         def fit(settings: FitSettings) -> tuple["Fit", bool]:
@@ -138,6 +153,26 @@ class LevelsCache:
             answer["likelihood_ratio_test"] = test._asdict()
         return found, query, answer
 
+    def _of_groups(
+        self, request: LevelsRequest, table: Any
+    ) -> tuple["GroupFits", LevelQuery, dict[str, Any]]:
+        from tailrace.tails.groups.result import groups_answer
+
+        if request.simpler is not None:
+            raise InputError("simpler tests one fit: name its group")
+        fits = self._fit_groups(request, table, request.part(FitSettings))
+        metrics.FITS.inc(len(fits))
+        query = request.part(LevelQuery)
+        return fits, query, {**groups_answer(fits, query), "cached": False}
+
+    def _fit_groups(self, request: LevelsRequest, table: Any, settings: FitSettings) -> "GroupFits":
+        from tailrace.tails.groups.fitting import fit_groups
+
+        if request.dataset is not None:
+            table = self._state.datasets.get(request.dataset).table(self._state.files)
+        plan = GroupPlan(request.by, request.column, settings, request.group, GROUPS)
+        return fit_groups(table, plan)
+
     def _data(
         self, request: LevelsRequest, values: Any, times: Any, table: Any
     ) -> tuple[str | None, Callable[[FitSettings], "Fit"]]:
@@ -145,6 +180,10 @@ class LevelsCache:
         from tailrace.data.series import as_series
         from tailrace.tails.fit.fitting import fit_series, fit_table
 
+        if request.group:
+            if not request.by:
+                raise InputError("group goes with by, which names the columns of its labels")
+            return None, lambda settings: self._fit_groups(request, table, settings)[request.group]
         if values is not None:
             if request.column is not None:
                 raise InputError("column goes with a dataset, not with values")

@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NotRequired
 
 import orjson
 from typing_extensions import TypedDict
@@ -12,7 +12,7 @@ from tailrace.errors import InputError
 from tailrace.report.provenance import ReportLabels
 from tailrace.schema import Options, Subset
 from tailrace_service.inference.dependence import DependenceRequest, dependence_of
-from tailrace_service.inference.levels import CachedLevelsAnswer, LevelsRequest
+from tailrace_service.inference.levels import CachedGroupsAnswer, CachedLevelsAnswer, LevelsRequest
 from tailrace_service.inference.plane import Plane
 from tailrace_service.inference.served import Served
 
@@ -70,7 +70,9 @@ class Report(TypedDict):
 class LevelsReport(Report):
     """`result` is what `/v1/return-levels` answers."""
 
-    result: CachedLevelsAnswer
+    result: CachedLevelsAnswer | CachedGroupsAnswer
+    pages: NotRequired[list[Report]]
+    """With `by` and `appendix`, a page for each group."""
 
 
 class DependenceReportRequest(DependenceRequest, FigureChoice):
@@ -98,6 +100,13 @@ def levels_report(plane: Plane, fields: dict[str, Any], table: Any) -> dict[str,
         labels = labels.completed(table, fields.get("column"))
     fit, query, found = plane.levels.fitted(fields, table)
     result: Any = found
+    if isinstance(fit, dict):
+        from tailrace.report import group_summary
+
+        summary = group_summary.summarise_groups(result, every_period=False)
+        report = _report(summary, group_summary.overview_panels(result), choice)
+        pages = group_summary.group_pages(fit, query, labels) if choice.appendix else ()
+        return report | {"result": result, "pages": [_report(*page, choice) for page in pages]}
     report = _report(
         summarise(fit, query, result, labels, whole=choice.appendix), fit_panels(fit, query), choice
     )

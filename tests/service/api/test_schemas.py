@@ -99,10 +99,14 @@ def row_messages():
     ("message", "schema", "extra"),
     [
         (pb.ReturnLevelsRequest, LevelsRequest, set()),
-        (pb.ReturnLevelsResponse, stream_schemas.StreamLevelsAnswer, set()),
+        (
+            pb.ReturnLevelsResponse,
+            stream_schemas.StreamLevelsAnswer,
+            {"by", "groups", "group", "status", "message"},
+        ),
         (pb.Fit, answer_schema.FitSummary, set()),
         (pb.Coefficient, answer_schema.Coefficient, set()),
-        (pb.Level, answer_schema.LevelRow, set()),
+        (pb.Level, answer_schema.LevelRow, {"group", "status"}),
         (pb.ReturnPeriod, answer_schema.PeriodRow, set()),
         (pb.Risk, answer_schema.RiskRow, set()),
         (pb.GoodnessOfFit, answer_schema.GoodnessOfFit, set()),

@@ -145,6 +145,12 @@ def measured_columns(frame: Any, settings: FitSettings) -> tuple[list[Any], tupl
     return names, note_unused(frame, [*names, *used])
 
 
+def uses_other_columns(frame: Any, settings: FitSettings) -> bool:
+    """Whether a fit needs more of a table than one column and its times."""
+    named = _covariate_columns(frame, settings).values()
+    return settings.distribution == "r_largest" or any(label is not None for label in named)
+
+
 def _covariate_columns(frame: Any, settings: FitSettings) -> dict[str, Hashable | None]:
     """The column that each covariate, or other setting, names. None stands for the time."""
     wanted = [name for _, name in slopes_of(settings)]

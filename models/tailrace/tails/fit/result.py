@@ -1,6 +1,6 @@
-"""`Fit`, the public result of fitting one series, and `ColumnFits` for a table."""
+"""`Fit`, the public result of fitting one series."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
@@ -328,34 +328,6 @@ class Fit(FittedTail):
     def _named_parameters(self) -> dict[str, float]:
         first = "threshold" if self.distribution == "gpd" else "location"
         return dict(zip((first, "scale", "shape"), self.parameters(), strict=True))
-
-
-class ColumnFits(dict[Hashable, Fit]):
-    """A dict with the `Fit` of each column of a table.
-
-    Examples
-    --------
-    >>> import numpy as np, tailrace
-    >>> a, b = np.random.default_rng(0).gumbel(100, 20, size=(2, 60))
-    >>> fits = tailrace.fit_gev({"a": a, "b": b})
-    >>> fits["a"].count, list(fits.to_frame().index)
-    (60, ['a', 'b'])
-    """
-
-    def to_frame(self) -> "pd.DataFrame":
-        """A table with a row for each column: its distribution, parameters, count and warnings."""
-        rows = [
-            {"distribution": fit.distribution, **fit._named_parameters(), "count": fit.count}
-            | {"warnings": ", ".join(warning.code for warning in fit.warnings)}
-            for fit in self.values()
-        ]
-        return pd.DataFrame(rows, pd.Index(list(self), name="column", tupleize_cols=False))
-
-    def __repr__(self) -> str:
-        return f"ColumnFits\n{self.to_frame()}"
-
-    def _repr_html_(self) -> str:
-        return html_table("One fit for each column", self.to_frame())
 
 
 def _query(covariate_values: CovariateValues, **more: object) -> LevelQuery:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.data.codes import SCREENED
+from tailrace.data.codes import SCREENED, find_codes, without_codes
 from tailrace.data.series import Series, as_series
 from tailrace.errors import InputError
 from tailrace.tails.distributions import optimise
@@ -214,7 +214,8 @@ def fit_singly(
             yield cell, _CONSTANT if known.size else _MISSING
             continue
         try:
-            row = as_series(row).values  # codes such as -999 become NaN
+            row = without_codes(row, [*find_codes(row, in_memory=True).missing])  # such as -999
+            row = as_series(row).values
             series = Series(row[~np.isnan(row)] if times is None else row, times)
             yield cell, fit_series(series, settings)
         except InputError as error:

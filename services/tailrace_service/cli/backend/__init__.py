@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from tailrace.bundle.manifest import Manifest
     from tailrace.bundle.model import Model
     from tailrace.bundle.question import Answer, RowQuestion
+    from tailrace.report.group_summary import GroupPage
     from tailrace.report.provenance import ReportLabels
     from tailrace.report.wording import Panel, Summary
+    from tailrace.tails.groups.schema import GroupPlan
     from tailrace.tails.settings import FitSettings, LevelQuery
     from tailrace.tails.stream.settings import StreamSettings
     from tailrace_service.api.questions import Drawn
@@ -23,6 +25,8 @@ JsonObject = dict[str, Any]
 """A query, or an answer, with the names that REST gives its fields."""
 LevelsFound = tuple[Any, "Summary", "Callable[[], list[Panel]]"]
 """The JSON answer, its wording, and what makes its figures."""
+GroupsFound = tuple[Any, "Iterator[GroupPage]"]
+"""The JSON answer, and a page for each group."""
 Writer = Callable[["Write"], Iterator[JsonObject]]
 
 
@@ -53,6 +57,11 @@ class Backend(Protocol):
         drawn: bool,
     ) -> LevelsFound:
         """Fit one column of a table. Its figures will be asked for only if `drawn`."""
+
+    def group_levels(
+        self, data: Any, plan: "GroupPlan", query: "LevelQuery", labels: "ReportLabels", drawn: bool
+    ) -> GroupsFound:
+        """Fit each group of a table. Its pages will be asked for only if `drawn`."""
 
     def dependence(self, data: Any, options: JsonObject) -> Any: ...
 

@@ -1,5 +1,6 @@
 """Commands on this machine's own store. Each method imports only what it needs."""
 
+import sys
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,13 +9,14 @@ import numpy as np
 
 import tailrace
 from tailrace_service.api.netcdf import to_netcdf
-from tailrace_service.cli.backend import JsonObject, LevelsFound, Writer
+from tailrace_service.cli.backend import GroupsFound, JsonObject, LevelsFound, Writer
 from tailrace_service.settings import Settings
 
 if TYPE_CHECKING:
     from tailrace.bundle.model import Model
     from tailrace.bundle.question import Answer, RowQuestion
     from tailrace.report.provenance import ReportLabels
+    from tailrace.tails.groups.schema import GroupPlan
     from tailrace.tails.settings import FitSettings, LevelQuery
     from tailrace.tails.stream.settings import StreamSettings
     from tailrace_service.api.questions import Drawn
@@ -96,6 +98,18 @@ class LocalBackend:
             return fit_panels(fit, query)
 
         return {**found, "cached": False}, summarise(fit, query, found, labels, whole=drawn), panels
+
+    def group_levels(
+        self, data: Any, plan: "GroupPlan", query: "LevelQuery", labels: "ReportLabels", drawn: bool
+    ) -> GroupsFound:
+        from tailrace.report.group_summary import group_pages
+        from tailrace.tails.groups.fitting import fit_groups
+        from tailrace.tails.groups.result import groups_answer
+
+        is_shown = sys.stderr.isatty()
+        fits = fit_groups(data, plan, is_shown)
+        answer = {**groups_answer(fits, query, is_shown), "cached": False}
+        return answer, group_pages(fits, query, labels, is_shown)
 
     def dependence(self, data: Any, options: JsonObject) -> Any:
         return tailrace.extremal_dependence(data, **options).answer()

@@ -11,9 +11,10 @@ import numpy as np
 from tailrace.errors import InputError
 from tailrace.report.provenance import ReportLabels
 from tailrace.report.wording import Panel, Summary, Table
+from tailrace.tails.groups.schema import GroupPlan
 from tailrace.tails.settings import FitSettings, LevelQuery
 from tailrace.tails.stream.settings import StreamSettings
-from tailrace_service.cli.backend import JsonObject, LevelsFound, Writer
+from tailrace_service.cli.backend import GroupsFound, JsonObject, LevelsFound, Writer
 from tailrace_service.client import Client, RemoteModel
 from tailrace_service.client.connection import path_of
 from tailrace_service.client.streams import observe_many
@@ -39,15 +40,23 @@ class RemoteBackend:
         labels: ReportLabels,
         drawn: bool,
     ) -> LevelsFound:
-        asked = settings.model_dump(exclude_unset=True) | query.model_dump(exclude_unset=True)
-        asked |= {"column": column, "figures": "all" if drawn else "none", "appendix": drawn}
-        asked |= labels.model_dump()
-        found: Any = self._client.levels_report(data, **asked)
-        for part in ("tables", "appendix"):
-            found[part] = [Table(**table) for table in found[part]]
-        summary = Summary(*(found[name] for name in Summary._fields))
-        panels = [Panel(partial(_figure, shown), shown["caption"]) for shown in found["figures"]]
+        found = self._report(data, GroupPlan((), column, settings), query, labels, drawn)
+        summary, panels = _page(found)
         return found["result"], summary, lambda: panels
+
+    def group_levels(
+        self, data: Any, plan: GroupPlan, query: LevelQuery, labels: ReportLabels, drawn: bool
+    ) -> GroupsFound:
+        found = self._report(data, plan, query, labels, drawn)
+        return found["result"], map(_page, found["pages"])
+
+    def _report(
+        self, data: Any, plan: GroupPlan, query: LevelQuery, labels: ReportLabels, drawn: bool
+    ) -> Any:
+        asked = plan.settings.model_dump(exclude_unset=True) | query.model_dump(exclude_unset=True)
+        asked |= {"column": plan.column, "by": plan.by or None, **labels.model_dump()}
+        asked |= {"figures": "all" if drawn else "none", "appendix": drawn}
+        return self._client.levels_report(data, **asked)
 
     def dependence(self, data: Any, options: JsonObject) -> Any:
         return self._client.extremal_dependence(data, **options).answer
@@ -78,6 +87,13 @@ class RemoteBackend:
 
     def delete(self, kind: str, name: str) -> None:
         self._client.connection.delete(path_of(f"{kind}s", name))
+
+
+def _page(found: JsonObject) -> tuple[Summary, list[Panel]]:
+    for part in ("tables", "appendix"):
+        found[part] = [Table(**table) for table in found[part]]
+    summary = Summary(*(found[name] for name in Summary._fields))
+    return summary, [Panel(partial(_figure, each), each["caption"]) for each in found["figures"]]
 
 
 def _figure(shown: dict[str, Any]) -> Any:

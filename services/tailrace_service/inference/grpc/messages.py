@@ -55,6 +55,17 @@ def message_from(kind: Any, answer: Any) -> Any:
 
 
 def levels_message(answer: dict[str, Any]) -> Any:
+    if by := answer.get("by"):  # A message has no fields named after the user's columns.
+
+        def labelled(row: dict[str, Any], labels: dict[str, Any]) -> dict[str, Any]:
+            texts = {name: "" if labels[name] is None else str(labels[name]) for name in by}
+            return row | {"group": texts}
+
+        levels = [
+            labelled({k: v for k, v in row.items() if k not in by}, row) for row in answer["levels"]
+        ]
+        groups = [labelled(each, each["group"]) for each in answer["groups"]]
+        answer = answer | {"levels": levels, "groups": groups}
     return message_from(tailrace_pb2.ReturnLevelsResponse, answer)
 
 

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from types import UnionType
 from typing import Annotated, Any
 from urllib.parse import parse_qsl
 
@@ -69,7 +70,7 @@ class HotRoute:
     """Takes the `Call`, then the path's parameters in order."""
     summary: str
     tag: str
-    answer: type | None
+    answer: type | UnionType | None
     """None for server-sent events."""
     body: Callable[[], type] | None = None
     """Gives the JSON body's schema. It is called only when OpenAPI is first asked for."""

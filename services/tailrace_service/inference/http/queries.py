@@ -33,7 +33,7 @@ from tailrace_service.errors import MediaTypeError
 from tailrace_service.inference.dependence import DependenceRequest, dependence_of
 from tailrace_service.inference.http import bodies, examples
 from tailrace_service.inference.http.hot import Call, HotRoute, Reply
-from tailrace_service.inference.levels import CachedLevelsAnswer, LevelsRequest
+from tailrace_service.inference.levels import CachedGroupsAnswer, CachedLevelsAnswer, LevelsRequest
 from tailrace_service.inference.threads import (
     SMALL_BYTES,
     computed,
@@ -172,7 +172,7 @@ ROUTES = [
         return_levels,
         "Return levels of values or of a data set",
         "levels",
-        CachedLevelsAnswer,
+        CachedLevelsAnswer | CachedGroupsAnswer,
         lambda: LevelsRequest,
         examples.RETURN_LEVELS,
     ),
