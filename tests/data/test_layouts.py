@@ -119,6 +119,20 @@ LAYOUTS = {
         lines(DAILY, "{t:%F},{v}," + "x" * 1000, "date,q,note\n")[:-2] + "é\n",
         DAILY,
     ),
+    "units that split at spaces": (
+        lines(
+            HOURLY,
+            "1) {t:%Y/%m/%d %T}  {v}",
+            "Cycle Date Time level\nNumber yyyy mm dd hh mi ssf f\n",
+        ),
+        HOURLY,
+    ),
+    "a column named #": (
+        lines(HOURLY, "1,{t:%F %T},{v},,", '"#","Date","T","Coupler","End"\n'),
+        HOURLY,
+    ),
+    "hours with a zone": (lines(HOURLY, "{t:%Y/%m/%d;%H%M} UTC;{v}", "Data;Hora;P\n"), HOURLY),
+    "marked as estimates": (lines(YEARLY, "{t.year},{v}*", "year,rain\n"), YEARLY),
     "a zone's name": (lines(HOURLY.shift(-5, "h"), "{t:%F %R} EST,{v}", "time,q\n"), HOURLY),
     "a column of zones": (
         lines(HOURLY.shift(-4, "h"), "{t:%F %R}\tEDT\t{v}", "datetime\ttz_cd\tq\n"),

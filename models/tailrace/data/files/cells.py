@@ -46,7 +46,7 @@ _SCALED = "|".join(filter(None, chain(_COUNTS, *_FAMILIES)))
 _QUANTITY = re.compile(rf"(.{{0,40}}\d) ?((?i:{UNIT})|{_SCALED})")
 _SIGNED = re.compile(
     r"(?P<open>\()?(?P<sign>[-+]?)[$€£¥]? ?(?P<inner>-?)(?P<digits>[\d.,' ]*\d[.,]?)"
-    r"(?P<exponent>[eE][-+]?\d{1,3})? ?(?P<unit>[%$€£¥]?)(?P<after>-?)(?(open)\))",
+    r"(?P<exponent>[eE][-+]?\d{1,3})? ?(?P<unit>[%$€£¥]?)(?P<after>-?)(?(open)\))[*#]?",
     re.ASCII,
 )
 _DIGITS = {

@@ -106,6 +106,7 @@ def _records(text: str, first_line: int, delimiter: str, strict: bool) -> Iterat
         lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
     # A stray quote in a comment must not swallow the lines after it.
     lines = (line.replace('"', "'") if line.startswith("# ") else line for line in lines)
+    lines = ('"No."' + line[3:] if line.startswith('"#"') else line for line in lines)  # no comment
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     line = first_line
     try:

@@ -159,7 +159,7 @@ def _find_header(rows: list[Row], kinds: dict[int, str]) -> tuple[int | None, in
         if is_settled and (not any(rows[at]) or _is_data(rows[at], kinds)):
             break
         if _could_be_header(rows[at], width, kinds):
-            scores[at] = _header_score(rows[at], kinds)
+            scores[at] = _header_score(rows[at], width, kinds)
         elif not (_is_damaged_data(rows[at], kinds) or _is_decoration(rows[at], kinds)):
             break
     if scores:
@@ -218,13 +218,14 @@ def _could_be_header(row: Row, width: int, kinds: dict[int, str]) -> bool:
     )
 
 
-def _header_score(row: Row, kinds: dict[int, str]) -> tuple[int, ...]:
+def _header_score(row: Row, width: int, kinds: dict[int, str]) -> tuple[int, ...]:
     """Higher for the row of names than for groups above it or units below; ties go to the lower."""
     given = {row[at].lstrip("# ").lower() for at in kinds if at < len(row) and row[at]}
     words = {cell for cell in given if not _UNIT.fullmatch(cell)}
     return (
         bool(words) and not is_comment(row),
         not _is_damaged_data(row, kinds),
+        not all(row) or len(row) <= width + 1,  # Units such as "yyyy mm dd" split at their spaces.
         any(map(names.names_time, given)),
         len(words),
         -len(given),

@@ -13,7 +13,13 @@ from tailrace.data import names
 from tailrace.data.notes import Notes, Place, shown
 from tailrace.data.options import ReadOptions
 from tailrace.data.time import times
-from tailrace.data.time.dates import CLOCK, ZONE_NAME, DateParser, looks_like_date, parse_clocks
+from tailrace.data.time.dates import (
+    CLOCK_CELL,
+    ZONE_CELL,
+    DateParser,
+    looks_like_date,
+    parse_clocks,
+)
 from tailrace.data.time.stamps import LAST_YEAR, Times, from_fields
 from tailrace.errors import InputError
 
@@ -226,7 +232,7 @@ def _fields(frame: pd.DataFrame, first: Any) -> dict[Any, str]:
             return found
     repeats = is_year or len(frame) < 3 or not frame[first].iloc[:1000].is_unique
     for name, column in frame.items():
-        for role, form in ("clock", CLOCK), ("zone", ZONE_NAME):
+        for role, form in ("clock", CLOCK_CELL), ("zone", ZONE_CELL):
             is_due = repeats if role == "clock" else re.search(r"(?i)tz|zone", str(name))
             if is_due and not _is_numeric(column) and role not in found.values():
                 cells = [re.fullmatch(form, str(cell).strip().lower()) for cell in _sample(column)]

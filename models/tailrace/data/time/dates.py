@@ -16,7 +16,7 @@ from tailrace.data.options import DateOrder
 from tailrace.data.time.stamps import MICROSECONDS, NOT_A_TIME, Times, from_fields
 from tailrace.errors import InputError
 
-CLOCK = (
+_CLOCK = (
     r"(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
     r" ?(?P<half>[ap]\.?m\.?)?"
 )
@@ -26,24 +26,25 @@ _ZONES |= {"mesz": 2, "eet": 2, "eest": 3, "jst": 9, "aest": 10, "aedt": 11, "nz
 _ZONES |= {"edt": -4, "est": -5, "cdt": -5, "mdt": -6, "mst": -7, "pdt": -7, "pst": -8, "hst": -10}
 _ZONES |= {"akdt": -8, "akst": -9}
 _SETTLED_BY = {"cdt": {"cst": -6}, "gmt": {"bst": 1}}
-ZONE_NAME = "|".join([*_ZONES, "cst", "bst", "ist"])
 _OFFSET = r"(?P<sign>[+-])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?"
 _ZONE = rf" ?(?P<zone>z|utc|[a-z]{{1,3}}t|mes?z)?(?:{_OFFSET})?"
-_TIME = rf"(?:(?:t|,? +|_){CLOCK}{_ZONE}|z)?"
+CLOCK_CELL = _CLOCK.replace("):(?P<minute>", "):?(?P<minute>") + _ZONE
+ZONE_CELL = "|".join([*_ZONES, "cst", "bst", "ist"])
+_TIME = rf"(?:(?:t|,? +|_){_CLOCK}{_ZONE}|z)?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _MONTH_NAMES = [
     "jan ene",
-    "feb fév fev",
-    "mar mär mrz",
-    "apr avr abr",
-    "may mai mei",
-    "jun juin",
-    "jul juil",
-    "aug aoû ago",
-    "sep",
-    "oct okt",
-    "nov",
-    "dec dez déc dic",
+    " feb fév fev",
+    " mar mär mrz",
+    " apr avr abr",
+    " may mai mei",
+    " jun juin",
+    " jul juil",
+    " aug aoû ago",
+    " sep",
+    " oct okt",
+    " nov",
+    " dec dez déc dic",
 ]
 _MONTHS = {name: number for number, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
 _NAME = rf"(?P<name>{'|'.join(_MONTHS)})[a-zäéû]*\.?"
@@ -51,7 +52,7 @@ _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _FORMS = [
     rf"(?P<year>\d{{3,5}})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?){_TIME}",
     rf"(?P<first>\d\d?)(?P<mark>[-/.]) ?(?P<middle>\d\d?)[-/.] ?(?P<last>\d{{4}}|\d\d){_TIME}",
-    rf"{CLOCK} (?P<first>\d\d?)(?P<mark>[-/.])(?P<middle>\d\d?)[-/.](?P<last>\d{{4}})",
+    rf"{_CLOCK} (?P<first>\d\d?)(?P<mark>[-/.])(?P<middle>\d\d?)[-/.](?P<last>\d{{4}})",
     rf"{_WEEKDAY}{_DAY}[-/ ]?{_NAME}[-/, ]*(?P<year>\d{{4}}|\d\d){_TIME}",
     rf"{_WEEKDAY}{_NAME}[-/ ]{_DAY}[-/, ]+(?P<year>\d{{4}}|\d\d){_TIME}",
     rf"(?P<year>\d{{4}})[-/ ]{_NAME}(?:[-/ ](?P<day>\d\d?))?{_TIME}",
@@ -71,11 +72,8 @@ Parts = dict[str, NDArray[np.float64]]
 
 
 def looks_like_date(text: str) -> bool:
-    return (
-        len(text) <= _LONGEST_DATE
-        and not text.isdigit()
-        and _ANY_FORM.fullmatch(text.lower()) is not None
-    )
+    may_be = len(text) <= _LONGEST_DATE and not text.isdigit()
+    return may_be and _ANY_FORM.fullmatch(text.lower()) is not None
 
 
 def month_named(name: Any) -> int:
@@ -160,7 +158,7 @@ class DateParser:
 def parse_clocks(texts: Any) -> NDArray[np.timedelta64]:
     """Times since midnight UTC, from 6:30, 11:15:02 pm or a zone's name. Anything else is 0."""
     cleaned = pc.utf8_lower(pc.utf8_trim_whitespace(texts))
-    parts = _extract(cleaned, np.arange(len(texts)), [f"(?:{CLOCK})?{_ZONE}"])
+    parts = _extract(cleaned, np.arange(len(texts)), [CLOCK_CELL, _ZONE])
     return np.round(np.nan_to_num(_seconds(parts, len(texts))) * 1e6).astype("timedelta64[us]")
 
 
