@@ -2,7 +2,8 @@
 
     python -m benchmarks.real --data FOLDER [STUDY ...] [--splits 20] [--seed 0]
 
-FOLDER holds records/, univariate/ and fields/. A study is a function of the folder, the number of
+FOLDER holds records/, univariate/, multivariate/, regression/ and fields/.
+ A study is a function of the folder, the number of
 random splits and a generator, which prints its rows and its worst cases.
 """
 
@@ -12,10 +13,12 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.real import maxima
+from benchmarks.real import daily, maxima
 
 STUDIES: dict[str, Callable[[Path, int, np.random.Generator], None]] = {
     "floods": maxima.floods,
+    "thresholds": daily.thresholds,
+    "low-flows": daily.low_flows,
 }
 
 if __name__ == "__main__":

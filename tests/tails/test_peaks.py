@@ -9,7 +9,7 @@ import tailrace
 from tailrace.tails.distributions.optimise import fit_excesses
 from tailrace.tails.fit.peaks import fit_peaks
 from tailrace.tails.records.declustering import cluster_peaks, extremal_index
-from tests.tails.samples import YEAR, codes, daily, english_rain, gpd
+from tests.tails.samples import YEAR, codes, daily, english_rain, gpd, within_binomial
 
 
 def test_english_rain_matches_coles():
@@ -115,9 +115,38 @@ def test_seasons_are_not_taken_for_clusters():
     assert 1 - by_season < (1 - plain) / 2  # the days are independent, so the truth is 1
 
 
-def test_a_random_walk_gets_a_warning():
-    walk = (daily(8) - 1).cumsum() + np.arange(2922) / 10
-    assert "dependent_peaks" in codes(tailrace.fit(walk))
+@pytest.mark.parametrize("distribution", ["auto", "gev"])
+def test_prices_are_refused(distribution):
+    prices = np.exp(((daily(12) - 1) / 100).cumsum()).rename("close")
+    with pytest.raises(tailrace.InputError, match="wander like prices"):
+        tailrace.fit(prices, distribution=distribution)
+    assert "wandering" in codes(tailrace.fit(prices, distribution=distribution, decluster=False))
+
+
+def test_a_lake_that_wanders_is_fitted_with_a_warning():
+    inflow = (daily(12) - 1).ewm(alpha=0.2).mean()
+    lake = (100 + inflow.cumsum()).rename("height")
+    assert "wandering" in codes(tailrace.fit(lake))
+
+
+def river(years, seed=0):
+    """Showers drain slowly, and less falls in summer."""
+    days = daily(years, seed) ** 3
+    rain = days * (1.3 + np.cos(2 * np.pi * days.index.day_of_year / YEAR))
+    return rain.ewm(alpha=0.03).mean().rolling(7).mean()
+
+
+def test_low_flows_are_those_of_annual_minima():
+    flow = river(60)
+    fit, minima = tailrace.fit(flow, tail="lower"), flow.groupby(flow.index.year).min()
+    assert (fit.distribution, fit.count) == ("lp3", pytest.approx(60, abs=1))
+    assert within_binomial(np.sum(minima < fit.return_level(2).level), 60, 0.5)
+    assert tailrace.fit(daily(), tail="lower").distribution == "gpd"
+
+
+def test_the_threshold_of_a_short_persistent_record_stays_far_from_its_median():
+    flow = river(12)
+    assert tailrace.fit_gpd(flow, tail="lower").threshold < flow.quantile(0.25)
 
 
 def test_risk_measures_match_the_truth_in_the_tail_and_the_body():

@@ -244,3 +244,13 @@ def test_exceedances_alone_ask_for_their_years_and_are_not_called_clustered():
     assert codes(tailrace.fit(30 + gpd(150), threshold=30)) == {"only_exceedances"}
     assert not codes(tailrace.fit(30 + gpd(150), threshold=30, record_years=50))
     assert not codes(tailrace.fit_gpd(np.sort(gpd(5000))))
+
+
+def test_in_mostly_dry_years_the_common_levels_are_zero():
+    peaks = np.random.default_rng(0).permutation(np.append(np.zeros(33), gev(7, scale=3.0)))
+    fit = tailrace.fit(peaks, times=range(1981, 2021))
+    levels = fit.return_level([2, 5, 7, 10, 100])
+    assert levels.level[:2].tolist() == [0, 0]
+    assert levels.ci_upper[0] == levels.predictive_level[0] == 0
+    assert (np.diff(levels.level[1:]) > 0).all()
+    assert fit.return_period(0.1) == pytest.approx(40 / 7)

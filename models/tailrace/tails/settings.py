@@ -91,8 +91,8 @@ class FitSettings(Options):
     """How a tail is fitted. Every setting has a default that is chosen from the data."""
 
     distribution: Distribution = "auto"
-    """`auto` is `gev` for annual values and `gpd` for a dense series or with a threshold.
-    `glo` is the generalised logistic, `lp3` log-Pearson III."""
+    """`auto` is `gev` for annual values and `gpd` for a dense series or with a threshold, but
+    `lp3` for low flows. `glo` is the generalised logistic, `lp3` log-Pearson III."""
     tail: Tail = "upper"
     """Which extremes matter. Answers keep the data's own units and sign."""
     estimator: Estimator = "auto"
@@ -117,11 +117,11 @@ class FitSettings(Options):
     """How many years were observed, for a list of events. It replaces what the times would say."""
     limits: Limits = "auto"
     """A value at its limit is only known to have reached it: one limit, one for each value, or a
-    column's name. `piles` finds limits from piles of equal values, as `auto` does unless an
-    `estimator` is named. `none` takes every value as exact."""
+    column's name. `piles` finds limits from piles of equal values, as `auto` does with the
+    default estimator. `none` takes every value as exact."""
     drop_impossible: bool | Literal["auto"] = "auto"
-    """Leave out a value far beyond any that the others allow. `auto` does so unless an
-    `estimator` is named."""
+    """Leave out a value far beyond any that the others allow. `auto` does so with the
+    default estimator."""
 
     block: BlockKind = "auto"
     """How maxima are taken. `auto` keeps annual peaks and values without times as they are, and

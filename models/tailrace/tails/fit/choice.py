@@ -1,7 +1,11 @@
 """Which distribution `auto` means, and which settings each distribution can use."""
 
+from dataclasses import replace
+
 from tailrace.errors import InputError
-from tailrace.tails.records.record import Record
+from tailrace.tails.records.blocks import cut_years
+from tailrace.tails.records.floor import has_floor
+from tailrace.tails.records.record import Record, is_dependent
 from tailrace.tails.settings import FitSettings
 
 OVER_THRESHOLD = frozenset({"gpd", "point_process"})
@@ -49,7 +53,24 @@ _NEEDS = {
     "regional_skew": ("regional_skew_mse",),
     "regional_skew_mse": ("regional_skew",),
 }
+_FEWEST_LOWS = 6
+_PERSISTENT = 0.8  # the rank correlation of one day with the next
 _DEFAULTS = {name: field.default for name, field in FitSettings.model_fields.items()}
+
+
+def _are_low_flows(record: Record, settings: FitSettings) -> bool:
+    """Whether these are lows of a positive flow or store, which sinks for months to one a year.
+
+    Such a series has few independent peaks. Its convention, as in the 7Q10, is log-Pearson III of
+    the annual minima, which also does best on held-out years.
+    """
+    if settings.tail == "upper" or record.kind != "sampled" or settings.decluster != "auto":
+        return False
+    if record.values.max() >= 0 or not has_floor(settings, record.name):
+        return False
+    if not is_dependent(record.values[:: max(1, round(1 / record.step))], _PERSISTENT):
+        return False
+    return cut_years(replace(record, notices=[]), settings).starts.size >= _FEWEST_LOWS
 
 
 def choose_distribution(record: Record, settings: FitSettings) -> str:
@@ -65,6 +86,8 @@ def choose_distribution(record: Record, settings: FitSettings) -> str:
         yearly = record.kind == "bare" and record.length >= len(record.values)
         yearly = yearly or record.kind == "annual" or record.is_sparse
         order = ["gev", "gpd"] if yearly else ["gpd", "gev"]
+        if _are_low_flows(record, settings):
+            order.insert(0, "lp3")
         able = [d for d in [*order, "lp3", "r_largest", "point_process"]
                 if all(d in allowed for allowed in users.values())]  # fmt: skip
         if not record.in_years and able[:2] == order:

@@ -19,6 +19,7 @@ from tailrace.tails.fit.peaks import fit_over_threshold
 from tailrace.tails.fit.queries import runs_dry
 from tailrace.tails.fit.result import Fit
 from tailrace.tails.records.capping import cap_at_limits, cap_at_piles
+from tailrace.tails.records.drifting import check_steady
 from tailrace.tails.records.impossible import note_impossible, without_impossible
 from tailrace.tails.records.piles import find_piles
 from tailrace.tails.records.record import Record, read_record, without
@@ -65,6 +66,8 @@ def fit_series(
         _where_complete(series, columns, settings) if columns else series, settings
     )
     distribution = choose_distribution(record, settings)
+    if distribution in OVER_THRESHOLD or record.kind == "sampled":
+        check_steady(record, settings.decluster is not False and not slopes_of(settings))
     if settings.limits not in LIMIT_WORDS:
         cap_at_limits(record, _limits_of(settings, columns), series.values.size, settings.sign)
     if isinstance(settings.limits, tuple):  # a fit holds its extremes, and not the whole series
@@ -104,7 +107,7 @@ def _screened(
 ) -> tuple[Record, dict[str, str | bool]]:
     """The record without impossible values and with its piles capped, and settings that say so."""
     found: dict[str, str | bool] = {}
-    unasked = settings.estimator == "auto"
+    unasked = settings.estimator in ("auto", "robust")
     drop = unasked if settings.drop_impossible == "auto" else settings.drop_impossible
     if drop and (kept := without_impossible(record)) is not record:
         kept.notices.append(note_impossible(record, kept, settings.sign))

@@ -10,13 +10,14 @@ from tailrace.errors import InputError, Notice
 from tailrace.tails.answer_schema import PeriodUnit
 from tailrace.tails.distributions.covariates import CovariateColumns, design, slopes_of
 from tailrace.tails.distributions.fitted import FittedDistribution
-from tailrace.tails.distributions.likelihood import GEV, LOGISTIC
+from tailrace.tails.distributions.likelihood import COUNT, GEV, LOGISTIC
 from tailrace.tails.distributions.optimise import standardise
 from tailrace.tails.distributions.pooling import pool
 from tailrace.tails.fit.estimators import BEYOND_END_POINT, EstimationProblem, fit_problem
 from tailrace.tails.fit.peaks import run_length_for
 from tailrace.tails.fit.result import Fit
 from tailrace.tails.records.blocks import Blocks, blocks_of, cut_years
+from tailrace.tails.records.capping import capped_maxima
 from tailrace.tails.records.checks import check_extremes, note_historic_peaks, note_trend
 from tailrace.tails.records.declustering import cluster_peaks
 from tailrace.tails.records.history import historical_spans, peak_ranges
@@ -50,7 +51,9 @@ def fit_maxima(
     advice = ": use distribution gpd for a record this short"
     advice = advice if blocks and maxima.size < FEWEST_MAXIMA else ""
     noun = "maxima" if settings.tail == "upper" else "minima"
-    check_extremes(record, ordered, noun, FEWEST_MAXIMA, advice)
+    capped = None if record.capped is None else capped_maxima(record, places, blocks)
+    exact = ordered if capped is None else np.sort(maxima[~capped])
+    check_extremes(record, exact, noun, FEWEST_MAXIMA, advice)
     as_given = blocks is None and record.kind != "annual"
     log_units = math.log(maxima.size / record.length) if as_given else 0.0
     known, parts = _censor(record, ordered, settings, distribution, blocks)
@@ -84,6 +87,9 @@ def fit_maxima(
                 )
                 rows = np.column_stack([rows, matrix[owner]])
         count = known.size if censored else len(rows)
+        if capped is not None and capped.any():
+            rows[capped if slopes else _places_among(known, maxima[capped]), COUNT] = -1.0
+            censored = True
         problem = EstimationProblem(
             rows, start, centre, spread, family, count, log_units, 1.0, covariates, None, censored
         )
@@ -111,6 +117,12 @@ def fit_maxima(
 def _places_of_maxima(record: Record, blocks: Blocks) -> np.ndarray:
     spans = zip(blocks.starts, blocks.ends, strict=True)
     return np.array([start + record.values[start:end].argmax() for start, end in spans], dtype=int)
+
+
+def _places_among(ordered: np.ndarray, some: np.ndarray) -> np.ndarray:
+    """A place in sorted values for each of `some` that is among them, also where they are tied."""
+    some = np.sort(some[some >= ordered[0]])
+    return np.searchsorted(ordered, some) + np.arange(some.size) - np.searchsorted(some, some)
 
 
 def _block_times(record: Record, blocks: Blocks | None) -> np.ndarray:

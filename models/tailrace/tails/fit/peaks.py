@@ -152,8 +152,6 @@ def _choose_threshold(
     hill, body = settings.estimator == "hill", None
     if settings.threshold == "auto":
         exact = record.values if record.capped is None else record.values[~record.capped]
-        if not exact.size:
-            raise InputError(f"every value of {record.label} is at its limit")
         ordered = np.sort(exact)[::-1]
         options, body = thresholds.candidates(record, ordered, above), Body.of(ordered)
     else:

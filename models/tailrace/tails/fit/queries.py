@@ -9,6 +9,7 @@ import numpy as np
 
 from tailrace.data.series import as_floats
 from tailrace.errors import InputError, Notice
+from tailrace.tails.fit.dry_years import DryYearsCurve, has_dry_years
 from tailrace.tails.fit.estimators import BELOW_ZERO, FAR_BEYOND
 from tailrace.tails.fit.fitted_tail import FittedTail
 from tailrace.tails.intervals.curve import CountedCurve, LevelCurve
@@ -110,6 +111,8 @@ def curve_for(
         log_observations = math.log(over.observations / fit.record_length)
         inflation = over.inflations[every]
         curve = LevelCurve(curve.limits, over.threshold, body, log_observations, inflation)
+    elif not (shortfall or fit.covariates) and has_dry_years(fit):
+        return DryYearsCurve(**vars(curve), extremes=np.sort(fit.extremes)[::-1])
     if not runs_dry(fit):
         return curve
     if fit.covariates or (every and declustered):

@@ -27,6 +27,7 @@ from tailrace.tails.records.record import Record
 FEWEST_PEAKS = 10
 _ENOUGH = 30
 _DEEPEST_SHARE = 0.1
+_LONG_CLUSTER = 4
 _RESAMPLES = 60
 _PROBABILITIES = np.arange(1, 201) / 201
 _SPACING = 1.25  # between the numbers of exceedances of neighbouring candidates
@@ -64,7 +65,8 @@ def candidates(record: Record, ordered: np.ndarray, above: Callable[[float], Pea
             found.append(above(float(ordered[exceeding - 1] + ordered[exceeding]) / 2))
         reached = exact(found[-1]) if found else 0
         # In a seasonal or persistent series, a low threshold joins whole seasons into clusters.
-        too_deep = record.kind == "sampled" and count > _DEEPEST_SHARE * size and reached >= _ENOUGH
+        enough = FEWEST_PEAKS if count > _LONG_CLUSTER * reached else _ENOUGH
+        too_deep = record.kind == "sampled" and count > _DEEPEST_SHARE * size and reached >= enough
         if count >= deepest or reached > most or too_deep:
             break
         count = min(deepest, int(count * _SPACING) + 1)

@@ -165,6 +165,9 @@ def _fit_plain(
     cells = np.flatnonzero(counts >= FEWEST_MAXIMA)
     cells = cells[(maxima[cells, 0] != 0) & (maxima[cells, counts[cells] - 1] != 0)]  # dry years
     cells = cells[maxima[cells, np.maximum(2, counts[cells] // 4)] > maxima[cells, 0]]
+    top, second, third = (maxima[cells, counts[cells] - rank] for rank in (1, 2, 3))
+    # A pile at a limit, or an impossible value.
+    cells = cells[(top > third) & (top - second < 5 * (second - maxima[cells, counts[cells] // 4]))]
     ordered, counts = np.ascontiguousarray(maxima[cells]), counts[cells]
     fits = fit_gev_samples(ordered, counts, mode_of(settings), optimise.OWNERS, optimise.ALL_FREE)
     good = fits[:, 4] != optimise.FAILED

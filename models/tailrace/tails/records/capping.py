@@ -3,6 +3,7 @@
 import numpy as np
 
 from tailrace.errors import InputError, Notice
+from tailrace.tails.records.blocks import Blocks
 from tailrace.tails.records.record import Record
 
 _PRECISION = 1e-7  # that of a value stored as float32
@@ -16,6 +17,8 @@ def cap_at_limits(record: Record, limits: np.ndarray, rows: int, sign: float) ->
     capped = record.values >= bounds - _PRECISION * np.abs(bounds)
     if not capped.any():
         return
+    if capped.all():
+        raise InputError(f"every value of {record.label} reaches its limit, so none is known")
     message = f"{capped.sum():,} values count only as reaching their limit"
     if beyond := np.count_nonzero(record.values > bounds + _PRECISION * np.abs(bounds)):
         message += f", though {beyond:,} of them pass it"
@@ -32,6 +35,20 @@ def cap_at_piles(record: Record, piles: np.ndarray, sign: float) -> None:
         "those without limits (if the values are exact, set limits to none)"
     )
     record.notices.append(Notice("capped_values", message))
+
+
+def capped_maxima(record: Record, places: np.ndarray | slice, blocks: Blocks | None) -> np.ndarray:
+    """Which of the maxima at `places` are capped."""
+    capped = record.capped_at(np.arange(record.values.size)[places])
+    if blocks and record.capped is not None:
+        totals = np.append(0, np.cumsum(record.capped))
+        doubtful = np.count_nonzero((totals[blocks.ends] > totals[blocks.starts]) & ~capped)
+        if doubtful > capped.size / 10:
+            raise InputError(
+                f"in {doubtful} years of {record.label} a capped value may have passed the largest "
+                "one, so the maxima are unknown: use distribution gpd"
+            )
+    return capped
 
 
 def shares_beyond(counts: np.ndarray) -> np.ndarray:

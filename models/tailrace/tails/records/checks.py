@@ -33,13 +33,15 @@ def check_extremes(
         raise InputError(f"the {noun} of {record.label} are too large or too small to compute with")
     if size < _FEW:
         record.notices.append(Notice("few_extremes", f"the fit rests on only {size} {noun}"))
+    if record.capped is not None:
+        return
     if ordered[-1] == ordered[-1 - max(2, size // 20)]:
         message = (
             f"{np.count_nonzero(ordered == ordered[-1])} {noun} equal the most extreme one: "
             "if that is an instrument's or a policy's limit, give it as limits"
         )
         record.notices.append(Notice("ties_at_extreme", message))
-    elif record.capped is None and _ends_in_outlier(ordered):
+    elif _ends_in_outlier(ordered):
         message = (
             f"the most extreme of the {noun} lies far beyond all others, and moves the levels "
             "much: check that it is no slip or missing-value code"

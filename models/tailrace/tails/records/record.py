@@ -218,7 +218,7 @@ def _refuse_stacked(record: Record, days: np.ndarray) -> None:
         or np.mean((counts[1:] == counts[:-1]) & (counts[1:] > 1)) < 0.8
     ):
         return
-    if np.median(np.diff(times)) <= 1.5 or _is_dependent(record.values):
+    if np.median(np.diff(times)) <= 1.5 or is_dependent(record.values):
         raise InputError(
             f"{record.label} has {np.median(counts):.0f} values at each time, as when several "
             "stations share a column: fit each alone, give the times in full, or set record_years "
@@ -248,10 +248,11 @@ def _evened(days: np.ndarray) -> np.ndarray:
     return even if np.ptp(days - even) < 1.2 * step else days
 
 
-def _is_dependent(values: np.ndarray) -> bool:
+def is_dependent(values: np.ndarray, least: float = 0.3) -> bool:
+    """Whether the rank correlation of neighbouring values passes `least`, and chance."""
     ranks = np.unique(values[:100_000], return_inverse=True)[1].astype(np.float64)
     ranks -= ranks.mean()
-    return bool(ranks[1:] @ ranks[:-1] > max(0.3, 3 / ranks.size**0.5) * (ranks @ ranks))
+    return bool(ranks[1:] @ ranks[:-1] > max(least, 3 / ranks.size**0.5) * (ranks @ ranks))
 
 
 def _local_steps(spacing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -265,13 +266,17 @@ def _local_steps(spacing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.repeat(steps, width)[: spacing.size], np.repeat(widest, width)[: spacing.size]
 
 
+def skips_weekends(days: np.ndarray) -> bool:
+    weekdays = np.bincount(to_dates(days).view(np.int64) % 7, minlength=7)
+    return bool(days[-1] - days[0] >= 21 and weekdays.min() < 0.02 * weekdays.max())
+
+
 def _closure(days: np.ndarray, step: float) -> float:
     """The longest pause that is part of the routine: weekends and holidays, or nights."""
     some = days[:: max(1, days.size // 20_000) | 1] if days.size > 500_000 else days
     if step > 1.5 or days[-1] - days[0] < 21:
         return 0.0
-    weekdays = np.bincount(to_dates(some).view(np.int64) % 7, minlength=7)
-    if weekdays.min() < 0.02 * weekdays.max():
+    if skips_weekends(some):
         return 5.1
     quarters = np.bincount((some % 1 * 4 + 1e-6).astype(np.int64) % 4, minlength=4)
     return 1.0 if step < 0.25 and quarters.min() < 0.02 * quarters.max() else 0.0
@@ -308,7 +313,7 @@ def _read_sampled(
             steps = widest = np.broadcast_to(pause, spacing.shape)
         if pause or steady >= 0.5:
             is_gap = spacing > np.maximum(1.75 * widest, _closure(days, np.median(steps[::_CHUNK])))
-        elif not only_steady and np.median(spacing) > 0 and _is_dependent(record.values):
+        elif not only_steady and np.median(spacing) > 0 and is_dependent(record.values):
             steps = np.broadcast_to(np.median(spacing), spacing.shape)
             is_gap = spacing > 20 * steps
         else:
@@ -385,7 +390,7 @@ def _read_events(record: Record, days: np.ndarray) -> None:
     record.step = float(np.quantile(spacing[spacing > 0], 0.25))
     # Events dated only by their month or year cannot be told to belong together.
     is_booked = spacing.min() == 0 and record.step > 27
-    record.dependent = not is_booked and _is_dependent(record.values)
+    record.dependent = not is_booked and is_dependent(record.values)
     message = (
         f"the times are irregular, so the rows are taken as all the events of {record.length:.4g} "
         "years (set record_years if the record is longer)"
