@@ -1,6 +1,7 @@
 """Coverage of the default 95% confidence interval for the 100-year level.
 
-python -m benchmarks.levels.coverage maxima [--runs 4000] [--interval auto]
+python -m benchmarks.levels.coverage maxima [--runs 4000] [--interval auto] [--distribution gev]
+python -m benchmarks.levels.coverage wrong-model [--runs 2000]
 python -m benchmarks.levels.coverage daily [--runs 1000] [--years 30]
 python -m benchmarks.levels.coverage others [--runs 500]
 """
@@ -24,7 +25,7 @@ def report(label: str, results: list[Levels], truth: float) -> None:
     low, high = np.mean(upper < truth), np.mean(lower > truth)
     cover = 1 - low - high
     print(
-        f"{label:34} covers {cover:6.1%} (se {np.sqrt(cover * (1 - cover) / len(level)):.1%})  "
+        f"{label:42} covers {cover:6.1%} (se {np.sqrt(cover * (1 - cover) / len(level)):.1%})  "
         f"too low {low:5.1%}  too high {high:5.1%}  unbounded {np.mean(np.isinf(upper)):5.1%}  "
         f"truth {truth:7.2f}  medians {np.median(level):7.2f} "
         f"[{np.median(lower):.2f}, {np.median(upper):.2f}]",
@@ -32,15 +33,48 @@ def report(label: str, results: list[Levels], truth: float) -> None:
     )
 
 
-def maxima(runs: int, interval: str, rng: np.random.Generator) -> None:
+def annual(sample: np.ndarray, distribution: str = "auto") -> tailrace.Fit:
+    return tailrace.fit(sample, observations_per_year=1, distribution=distribution)
+
+
+def maxima(runs: int, interval: str, distribution: str, rng: np.random.Generator) -> None:
     for size in (20, 30, 50, 100):
         for shape in (-0.2, 0.0, 0.2, 0.4):
             law = stats.genextreme(-shape)
             results = [
-                tailrace.fit_gev(sample).return_level(PERIOD, interval=interval)
+                annual(sample, distribution).return_level(PERIOD, interval=interval)
                 for sample in law.rvs((runs, size), random_state=rng)
             ]
             report(f"n = {size}, shape {shape}", results, law.isf(1 / PERIOD))
+
+
+def wrong_model(runs: int, rng: np.random.Generator) -> None:
+    """The default on maxima that are not GEV."""
+    melt = stats.lognorm(0.25, scale=100)
+    cases = {
+        f"log-Pearson III, {deviation}, skew {skew}": (
+            lambda shape, logs=(logs := stats.pearson3(skew, 2, deviation)): (
+                10 ** logs.rvs(shape, rng)
+            ),
+            10 ** logs.isf(1 / PERIOD),
+        )
+        for deviation, skew in ((0.25, -0.5), (0.25, 0.0), (0.25, 0.5), (0.6, -0.7))
+    }
+    # Each year has a snowmelt flood, and some also a storm; the maximum is the larger.
+    for share, storm in ((0.2, stats.lognorm(0.4, scale=200)), (0.5, stats.lognorm(0.7, scale=90))):
+
+        def simulate(shape: tuple[int, int], share=share, storm=storm) -> np.ndarray:
+            storms = storm.rvs(shape, rng) * (rng.random(shape) < share)
+            return np.maximum(melt.rvs(shape, rng), storms)
+
+        def gap(level: float, share=share, storm=storm) -> float:
+            return 1 - melt.cdf(level) * (1 - share * storm.sf(level)) - 1 / PERIOD
+
+        cases[f"two populations, {share:.0%} storms"] = simulate, optimize.brentq(gap, 1, 1e4)
+    for label, (draw, truth) in cases.items():
+        for size in (25, 50, 100):
+            results = [annual(sample).return_level(PERIOD) for sample in draw((runs, size))]
+            report(f"{label}, n = {size}", results, truth)
 
 
 def others(runs: int, rng: np.random.Generator) -> None:
@@ -57,6 +91,10 @@ def others(runs: int, rng: np.random.Generator) -> None:
         (lambda: gev.rvs(40, rng), {"distribution": "gev", "interval": interval}, gev.isf(0.01))
         for interval in ("profile", "delta", "bootstrap", "posterior")
     ] + [
+        *(
+            (lambda: gev.rvs(40, rng), {"distribution": "gev", "estimator": name}, gev.isf(0.01))
+            for name in ("lmoments", "penalised")
+        ),
         (lambda: logistic.rvs(40, rng), {"distribution": "glo"}, logistic.isf(0.01)),
         (lambda: 10 ** logs.rvs(40, rng), {"distribution": "lp3"}, 10 ** logs.isf(0.01)),
         (lambda: pareto.rvs(400, rng), hill, pareto.isf(0.001)),
@@ -144,15 +182,18 @@ def daily(runs: int, years: int, rng: np.random.Generator) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["maxima", "daily", "others"])
+    parser.add_argument("study", choices=["maxima", "wrong-model", "daily", "others"])
     parser.add_argument("--runs", type=int)
     parser.add_argument("--years", type=int, default=30)
     parser.add_argument("--interval", default="auto")
+    parser.add_argument("--distribution", default="auto")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     generator = np.random.default_rng(options.seed)
     if options.study == "maxima":
-        maxima(options.runs or 4000, options.interval, generator)
+        maxima(options.runs or 4000, options.interval, options.distribution, generator)
+    elif options.study == "wrong-model":
+        wrong_model(options.runs or 2000, generator)
     elif options.study == "others":
         others(options.runs or 500, generator)
     else:

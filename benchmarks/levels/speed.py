@@ -62,13 +62,17 @@ def compare() -> None:
     maxima = stats.genextreme(-0.1, 10, 2).rvs((2000, 60), random_state=rng)
     excesses = stats.genpareto(0.1, scale=2).rvs((2000, 200), random_state=rng)
     tasks = {
-        "gev": (maxima, tailrace.fit_gev, stats.genextreme.fit),
+        "gev": (maxima, lambda x: tailrace.fit_gev(x, estimator="mle"), stats.genextreme.fit),
         "gpd": (
             excesses,
-            lambda x: tailrace.fit_gpd(x, 0),
+            lambda x: tailrace.fit_gpd(x, 0, estimator="mle"),
             lambda x: stats.genpareto.fit(x, floc=0),
         ),
-        "interval": (maxima, lambda x: tailrace.fit_gev(x).return_level(100), None),
+        "interval": (
+            maxima,
+            lambda x: tailrace.fit(x, observations_per_year=1).return_level(100),
+            None,
+        ),
     }
     for task, (samples, ours, scipy) in tasks.items():
         rounds = [

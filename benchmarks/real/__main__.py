@@ -16,6 +16,7 @@ from benchmarks.real import maxima
 
 STUDIES: dict[str, Callable[[Path, int, np.random.Generator], None]] = {
     "floods": maxima.floods,
+    "other-maxima": maxima.other_maxima,
 }
 
 if __name__ == "__main__":

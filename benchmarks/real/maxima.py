@@ -1,6 +1,6 @@
 """Annual maxima: fit a random 25 or 40 years of each long record, and score on the others."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +36,24 @@ def flood_records(folder: Path) -> dict[str, Records]:
     }
 
 
+def other_records(folder: Path) -> dict[str, Records]:
+    """Lows are negated."""
+
+    def column(name: str) -> np.ndarray:
+        return (
+            pd.read_csv(folder / "univariate" / f"{name}.csv").iloc[:, 1].dropna().to_numpy(float)
+        )
+
+    seas = ("portpirie", "fremantle", "venice_rlargest", "battery_annual_max")
+    rain = pd.read_csv(folder / "fields" / "swiss_summer_max_rain.csv", index_col=0)
+    return {
+        "Sea levels": {name: column(name) for name in seas}
+        | {"battery_annual_min": -column("battery_annual_min")},
+        "Temperatures": {"oxford_tmax": column("oxford_tmax")},
+        "Swiss rain": {name: rain[name].dropna().to_numpy(float) for name in rain},
+    }
+
+
 def textbook_levels(sample: np.ndarray) -> dict[str, np.ndarray]:
     """Log-Pearson III is by the moments of the positive values, allowing for the share of zeros."""
     levels = []
@@ -52,17 +70,26 @@ def textbook_levels(sample: np.ndarray) -> dict[str, np.ndarray]:
     return dict(zip(TEXTBOOK, levels, strict=True))
 
 
-def trials(records: Records, size: int, splits: int, rng: np.random.Generator) -> Iterator[Trial]:
+def trials(
+    records: Records,
+    size: int,
+    splits: int,
+    rng: np.random.Generator,
+    unit: Callable[[np.ndarray], float] = np.mean,
+) -> Iterator[Trial]:
     for name, maxima in records.items():
         for _ in range(splits):
             fitted, held_out = np.split(rng.permutation(maxima), [size])
             default = tailrace.fit(fitted, observations_per_year=1).return_level(PERIODS)
+            named = tailrace.fit_gev(fitted).return_level(PERIODS)
             levels = {
                 "level": default.level,
                 "predictive_level": default.predictive_level,
                 "ci_lower": default.ci_lower,
+                "fit_gev, level": named.level,
+                "fit_gev, predictive_level": named.predictive_level,
             }
-            yield Trial(name, fitted, held_out, levels | textbook_levels(fitted), maxima.mean())
+            yield Trial(name, fitted, held_out, levels | textbook_levels(fitted), unit(maxima))
 
 
 def floods(folder: Path, splits: int, rng: np.random.Generator) -> None:
@@ -78,4 +105,16 @@ def floods(folder: Path, splits: int, rng: np.random.Generator) -> None:
                 half = [trial for trial in found if trial.record in untouched]
                 print_scores(f"{region}, {size} years, untouched half", half, TEXTBOOK)
             everything += [trial._replace(record=f"{region} {trial.record}") for trial in found]
+    print_worst(everything, "predictive_level")
+
+
+def other_maxima(folder: Path, splits: int, rng: np.random.Generator) -> None:
+    """Maxima that are no floods. Their zero means little, so losses are in standard deviations."""
+    everything = []
+    for kind, records in other_records(folder).items():
+        for size in SIZES:
+            repeats = splits if len(records) > 10 else 10 * splits
+            found = list(trials(records, size, repeats, rng, np.std))
+            print_scores(f"{kind}, {size} years", found, TEXTBOOK)
+            everything += found
     print_worst(everything, "predictive_level")

@@ -48,6 +48,9 @@ def summarise(
 ) -> Summary:
     """The answer in words and tables. A `whole` one has the appendix of a report too."""
     answer, labels = answer or levels_answer(fit, query), labels or ReportLabels()
+    # A warning says why a period that is too short for the threshold has no row.
+    answer = answer.copy()
+    answer["levels"] = [row for row in answer["levels"] if row["level"] is not None]
     spread = float(np.std(fit.extremes)) if fit.distribution == "lp3" else answer["fit"]["scale"]
     unit = answer["period_unit"]
     at = main_row([row["period"] for row in answer["levels"]], unit)

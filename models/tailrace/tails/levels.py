@@ -46,7 +46,7 @@ class Levels(_LevelFields):
 
     def with_warnings(self, warnings: Iterable[Notice]) -> Self:
         """The same levels with these warnings, each once."""
-        levels = self._make(self)
+        levels = type(self)(*self)
         levels.warnings = tuple(dict.fromkeys(warnings))
         return levels
 

@@ -45,7 +45,7 @@ POOR_AGREEMENT = 0.005
 
 # Chosen on held-out years of real rivers: see benchmarks/real.
 MAXIMA_PRIOR, PEAKS_PRIOR = (0.7, 1.5), (0.3, 0.8)
-COURSES = ((0.2, MAXIMA_PRIOR), (0.5, MAXIMA_PRIOR), (0.2, (0.3, 0.0)))
+COURSES = ((0.2, MAXIMA_PRIOR), (0.5, MAXIMA_PRIOR), (0.2, WEAK_PRIOR))
 """The share of the maxima to censor and the prior: the first choice, then the alternatives."""
 _AGREES = 0.05
 _CHECKED = 3
@@ -129,7 +129,7 @@ def estimate_by(
 ) -> Outcome:
     """Fit `size` extremes in any mode, from the start in `theta` and in place."""
     rows, owners, free, family, rate_weight, _ = likelihood
-    start, none, tried, at_bound = theta.copy(), np.int64(0), False, False
+    start, tried, at_bound = theta.copy(), False, False
     if mode < ROBUST or (mode == PLAIN_IF_SOUND and size >= SHORT_RECORD):
         loglik, status = estimate(likelihood, theta, mode if mode < ROBUST else np.int64(PLAIN))
         limit = _SOUND_SHAPE_OF_PEAKS if kind == PEAKS else _SOUND_SHAPE_OF_MAXIMA
@@ -138,12 +138,12 @@ def estimate_by(
             and theta[SHAPE] < limit
             and (kind != SORTED_MAXIMA or agreement(rows, family, theta) >= _AGREES / 2)
         ):
-            return Outcome(loglik, status, none, WEAK_PRIOR, False, False)
+            return Outcome(loglik, status, 0, WEAK_PRIOR, False, False)
         tried, at_bound = True, status == AT_BOUND
-    best, outcome = -1.0, Outcome(-math.inf, np.int64(FAILED), none, WEAK_PRIOR, tried, at_bound)
+    best, outcome = -1.0, Outcome(-math.inf, FAILED, 0, WEAK_PRIOR, tried, at_bound)
     for course in range(len(COURSES) if kind == SORTED_MAXIMA else 1):
         share, prior = COURSES[course]
-        number, trial = none, start.copy()
+        number, trial = 0, start.copy()
         if kind == SORTED_MAXIMA:
             known = _known(rows)
             hidden = _years_below(rows, known, rows[0, VALUE])
@@ -178,7 +178,7 @@ def fit_gev_samples(
     """
     fits = np.empty((counts.size, 8))
     for sample in range(counts.size):
-        count, family = counts[sample], np.int64(GEV)
+        count, family = counts[sample], int(GEV)
         rows, theta, centre, spread = standardise(ordered[sample, :count].copy(), family)
         likelihood = Likelihood(rows, owners, free, family, 1.0, WEAK_PRIOR)
         outcome = estimate_by(likelihood, theta, mode, np.int64(SORTED_MAXIMA), count)

@@ -210,7 +210,7 @@ class Fit(FittedTail):
                 raise InputError(f"{name} is empty")
             query = query.model_copy(update={name: tuple(numbers.tolist())})
         levels = queries.levels_for(self, query)
-        return Levels._make(_like(given, part) for part in levels).with_warnings(levels.warnings)
+        return Levels(*(_like(given, part) for part in levels)).with_warnings(levels.warnings)
 
     def return_period(self, values: Numbers, covariate_values: CovariateValues = None) -> Floats:
         """The return period of each value.
