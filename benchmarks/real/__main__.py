@@ -19,6 +19,7 @@ STUDIES: dict[str, Callable[[Path, int, np.random.Generator], None]] = {
     "floods": maxima.floods,
     "thresholds": daily.thresholds,
     "low-flows": daily.low_flows,
+    "other-maxima": maxima.other_maxima,
 }
 
 if __name__ == "__main__":
