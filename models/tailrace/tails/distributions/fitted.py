@@ -139,7 +139,10 @@ class LikelihoodModel(FittedDistribution):
         methods = (
             ["corrected", "profile", "bootstrap", "delta"] if solvable else ["bootstrap", "delta"]
         )
-        return ["posterior", *methods] if self.estimator == "bayes" else [*methods, "posterior"]
+        if self.censored:  # nothing says which values of another record would be
+            methods.remove("bootstrap")
+        sampled = self.estimator == "bayes" or (self.censored and not solvable)
+        return ["posterior", *methods] if sampled else [*methods, "posterior"]
 
     @property
     def cost(self) -> int:

@@ -312,6 +312,8 @@ def fit_grid(
     if not has_floor(settings, " ".join(map(str, about))):  # cells have no names
         settings = settings.model_copy(update={"non_negative": False})
     plan = cells.plan_cells(field.sizes[dim], times, settings)
+    if plan.distribution == "gpd":  # or cells of low flows would choose another
+        settings = settings.model_copy(update={"distribution": "gpd"})
     if field.chunks is None:
         field = field.compute()
     elif len(field.chunksizes[dim]) > 1:
