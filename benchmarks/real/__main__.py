@@ -2,9 +2,8 @@
 
     python -m benchmarks.real --data FOLDER [STUDY ...] [--splits 20] [--seed 0]
 
-FOLDER holds records/, univariate/, multivariate/, regression/ and fields/.
- A study is a function of the folder, the number of
-random splits and a generator, which prints its rows and its worst cases.
+FOLDER holds records/, univariate/, multivariate/, regression/ and fields/. A study is a function of
+the folder, the number of random splits and a generator, which prints its rows and its worst cases.
 """
 
 import argparse

@@ -98,7 +98,7 @@ def row_messages():
 @pytest.mark.parametrize(
     ("message", "schema", "extra"),
     [
-        (pb.ReturnLevelsRequest, LevelsRequest, set()),
+        (pb.ReturnLevelsRequest, LevelsRequest, {"limits_column"}),
         (pb.ReturnLevelsResponse, stream_schemas.StreamLevelsAnswer, set()),
         (pb.Fit, answer_schema.FitSummary, set()),
         (pb.Coefficient, answer_schema.Coefficient, set()),

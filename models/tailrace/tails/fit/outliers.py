@@ -1,6 +1,7 @@
 """The fit without a far outlier that may be a true record, so that both levels can be stated."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def without_outlier(fit: Fit) -> Fit | None:
         None if there is no such warning, or if the rest cannot be fitted.
     """
     rest = fit.rest
-    return None if rest is None else Fit(**vars(rest) | {"interval": fit.interval})
+    return None if rest is None else replace(Fit(**vars(rest)), interval=fit.interval)
 
 
 def warnings_with_levels(fit: Fit, query: LevelQuery) -> list[Notice]:

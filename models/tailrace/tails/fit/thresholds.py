@@ -47,7 +47,7 @@ def candidates(record: Record, ordered: np.ndarray, above: Callable[[float], Pea
     size = ordered.size
 
     def exact(peaks: Peaks) -> int:
-        return peaks.peaks.size - np.count_nonzero(record.capped_at(peaks.peaks))
+        return peaks.peaks.size - int(record.capped_at(peaks.peaks).sum())
 
     # The discrepancy favours many peaks, so those that reach into the body must not compete.
     most = min(3.5 * size**0.5, 5000)
