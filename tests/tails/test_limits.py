@@ -4,6 +4,8 @@ import pytest
 from scipy import optimize, stats
 
 import tailrace
+from tailrace.tails.fit.answer import levels_answer
+from tailrace.tails.settings import LevelQuery
 from tests.tails.samples import YEAR, codes, daily, gev, gpd, within_binomial
 
 LIMITS, CHANCES = [10.0, 20.0, 40.0, 80.0], [0.4, 0.3, 0.2, 0.1]
@@ -81,10 +83,18 @@ def test_risk_is_that_of_the_uncapped_values_in_the_tail_and_the_body():
     assert (np.abs(fit.expected_shortfall(1 - chances) - (quantiles + 2) / 0.6) < 3 * error).all()
 
 
+def test_the_shortfall_of_capped_maxima_has_an_interval():
+    fit = tailrace.fit_gev(np.minimum(gev(500), 17), limits=17)
+    query = LevelQuery(expected_shortfall=[0.99], confidence=0.999)
+    (row,) = levels_answer(fit, query)["expected_shortfall"]
+    law = stats.genextreme(-0.1, 10, 2)
+    assert 17 < row["ci_lower"] < law.expect(lb=law.isf(0.01), conditional=True) < row["ci_upper"]
+
+
 def test_limits_come_as_a_list_a_column_or_piles():
     claims, limits = capped_claims(100_000)
     listed = tailrace.fit_gpd(claims, limits=limits)
-    blank = pd.DataFrame({"claim": claims, "cap": np.where(claims < 1, np.nan, limits)})
+    blank = pd.DataFrame({"claim": claims, "cap": np.where(claims < 1, np.inf, limits)})
     assert tailrace.fit_gpd(blank, limits="cap").parameters() == listed.parameters()
     found = tailrace.fit_gpd(claims)
     assert found.parameters() == listed.parameters()
@@ -123,6 +133,7 @@ def test_a_share_does_not_pass_its_whole():
     [
         ({"limits": [1, 2]}, "60 values but 2 limits"),
         ({"limits": "cap"}, "a table that holds that column"),
+        ({"limits": {"0": 1}}, "limits: should be a number"),
         ({"limits": True}, "limits: should be a number"),
         ({"limits": 14, "distribution": "lp3"}, "not for lp3"),
         ({"limits": 14, "estimator": "lmoments"}, "use mle"),

@@ -190,7 +190,7 @@ def test_the_order_of_rows_with_equal_times_does_not_matter(unit):
 
 
 def test_stations_stacked_in_one_series_are_refused():
-    stacked = pd.concat([daily(5, seed) for seed in range(3)])
+    stacked = pd.concat([daily(5, seed) for seed in range(3)]).sort_index()
     with pytest.raises(tailrace.InputError, match="3 values at each time"):
         tailrace.fit(stacked)
     assert tailrace.fit(stacked, record_years=15).record_length == 15
@@ -254,3 +254,11 @@ def test_in_mostly_dry_years_the_common_levels_are_zero():
     assert levels.ci_upper[0] == levels.predictive_level[0] == 0
     assert (np.diff(levels.level[1:]) > 0).all()
     assert fit.return_period(0.1) == pytest.approx(40 / 7)
+
+
+def test_claims_sorted_by_size_are_dated_by_their_year():
+    years = np.random.default_rng(0).integers(1988, 2002, 371)
+    by_size = pd.DataFrame({"year": years, "size": -np.sort(-gpd(371, 0.3))})
+    fit = tailrace.fit(by_size)
+    assert fit.record_length == pytest.approx(14, abs=0.01)
+    assert fit.parameters() == tailrace.fit(by_size.sort_values("year")).parameters()

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tailrace.data.containers import has_columns
+from tailrace.data.names import names_time, names_year
 from tailrace.data.series import Series, as_series
 from tailrace.errors import InputError
 
@@ -36,7 +37,17 @@ def timed_table(data: object, column: str | None, times: object = None) -> Any:
 
     frame = with_times(data) if column is not None else unfold_months(with_times(data))
     if times is None:
-        return frame
+        return _by_year(frame, column)
     if len(stamps := as_times(times)) != len(frame):
         raise InputError(f"there are {len(frame)} rows but {len(stamps)} times")
     return frame.set_axis(stamps)
+
+
+def _by_year(frame: Any, column: str | None) -> Any:
+    """For a fit, years date the rows in any order, as in claims that are sorted by size."""
+    if frame.index.dtype.kind not in "iu" or names_time(frame.index.name):
+        return frame
+    for name in frame.select_dtypes("integer"):
+        if name != column and names_year(name) and frame[name].between(1500, 2300).all():
+            return frame.set_index(name)
+    return frame

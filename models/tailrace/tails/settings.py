@@ -32,7 +32,7 @@ def _plain_limits(given: object) -> object:
     if given is None or isinstance(given, str):
         return given or "auto"
     try:
-        if isinstance(given, Iterable):
+        if isinstance(given, Iterable) and not isinstance(given, Mapping):
             numbers = (math.nan if limit is None else float(limit) for limit in given)
             return tuple(number if math.isfinite(number) else None for number in numbers)
         if (

@@ -12,7 +12,7 @@ from tailrace.dependence.answer_schema import DependenceAnswer
 from tailrace.dependence.settings import DependenceArguments
 from tailrace.errors import InputError
 from tailrace.schema import Tail
-from tailrace.tails.settings import LIMIT_WORDS, FitArguments, Interval, LevelArguments
+from tailrace.tails.settings import LIMIT_WORDS, FitArguments, FitSettings, Interval, LevelArguments
 from tailrace.tails.stream.settings import StreamArguments
 from tailrace.tasks.arguments import AnyArguments
 from tailrace.training import Progress
@@ -142,6 +142,8 @@ class Client:
     ) -> RemoteFit:
         """Fit a series, a `column` of a table, or a column of an uploaded `dataset`."""
         _require_one(data, dataset)
+        if (limits := settings.get("limits")) is not None:  # JSON would make a column a mapping
+            settings["limits"] = FitSettings.checked({"limits": limits}).limits
         request: dict[str, object] = {"interval": interval, "column": column}
         send = partial(self.connection.json, "POST", "/v1/return-levels")
         if data is None:

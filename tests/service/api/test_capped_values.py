@@ -1,8 +1,6 @@
 """`limits` means the same through every interface."""
 
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -11,7 +9,7 @@ import pytest
 import tailrace
 from tailrace_service.client import Client
 from tailrace_service.stubs import tailrace_pb2 as pb
-from testbed.servers import Server
+from testbed.servers import Server, run_cli
 
 ASKED = {"threshold": 2, "record_years": 10}
 RNG = np.random.default_rng(0)
@@ -46,7 +44,5 @@ def test_rest_grpc_and_the_client_censor_as_python_does(tmp_path):
 def test_the_command_line_takes_a_column_or_a_number(tmp_path, option, limits):
     TABLE.to_csv(path := tmp_path / "claims.csv", index=False)
     asked = f"--column claim --threshold 2 --record-years 10 --limits {option} --json".split()
-    printed = subprocess.check_output(
-        [sys.executable, "-m", "tailrace_service", "levels", path, *asked]
-    )
-    assert json.loads(printed)["fit"]["shape"] == shape(limits)
+    done = run_cli("levels", path, *asked)
+    assert json.loads(done.stdout)["fit"]["shape"] == shape(limits)

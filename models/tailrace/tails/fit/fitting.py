@@ -9,7 +9,7 @@ import numpy as np
 
 from tailrace.data.inputs import timed_table
 from tailrace.data.names import find_name
-from tailrace.data.series import Series, as_series, pick_column
+from tailrace.data.series import Series, as_floats, as_series, pick_column
 from tailrace.errors import InputError, Notice
 from tailrace.tails.distributions.covariates import TIME, CovariateColumns, slopes_of
 from tailrace.tails.fit.choice import CAPPABLE, OVER_THRESHOLD, choose_distribution
@@ -45,7 +45,11 @@ def fit_table(
     columns = {
         name: None if label is None else as_series(frame[label]).values
         for name, label in wanted.items()
+        if name != settings.limits_column
     }
+    if (name := settings.limits_column) and wanted[name] is not None:
+        # Here infinity and 999999999 are limits that nothing reaches, not faults or codes.
+        columns[name] = as_floats(frame[wanted[name]], f"column {name!r}", finite=False)
     found = dict.fromkeys(find_name(name, frame.columns) for name in others)
     peers = [as_series(frame[name]) for name in found if str(name) != series.name]
     return fit_series(series, settings, columns, peers)

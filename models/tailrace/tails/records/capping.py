@@ -10,9 +10,10 @@ _PRECISION = 1e-7  # that of a value stored as float32
 
 
 def cap_at_limits(record: Record, limits: np.ndarray, rows: int, sign: float) -> None:
-    """Mark the values that reach `limits`: one number, or one for each of `rows`, NaN for none."""
+    """Mark the values that reach `limits`: one, or one for each of `rows`, if it is finite."""
     if limits.size not in (1, rows):
         raise InputError(f"there are {rows:,} values but {limits.size:,} limits")
+    limits = np.where(np.isfinite(limits), limits, np.nan)
     bounds = sign * np.broadcast_to(limits, rows)[record.rows]
     capped = record.values >= bounds - _PRECISION * np.abs(bounds)
     if not capped.any():
