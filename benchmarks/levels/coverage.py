@@ -51,30 +51,22 @@ def maxima(runs: int, interval: str, distribution: str, rng: np.random.Generator
 def wrong_model(runs: int, rng: np.random.Generator) -> None:
     """The default on maxima that are not GEV."""
     melt = stats.lognorm(0.25, scale=100)
-    cases = {
-        f"log-Pearson III, {deviation}, skew {skew}": (
-            lambda shape, logs=(logs := stats.pearson3(skew, 2, deviation)): (
-                10 ** logs.rvs(shape, rng)
-            ),
-            10 ** logs.isf(1 / PERIOD),
-        )
-        for deviation, skew in ((0.25, -0.5), (0.25, 0.0), (0.25, 0.5), (0.6, -0.7))
-    }
-    # Each year has a snowmelt flood, and some also a storm; the maximum is the larger.
-    for share, storm in ((0.2, stats.lognorm(0.4, scale=200)), (0.5, stats.lognorm(0.7, scale=90))):
-
-        def simulate(shape: tuple[int, int], share=share, storm=storm) -> np.ndarray:
+    for size in (25, 50, 100):
+        shape = runs, size
+        for deviation, skew in ((0.25, -0.5), (0.25, 0.0), (0.25, 0.5), (0.6, -0.7)):
+            logs = stats.pearson3(skew, 2, deviation)
+            results = [annual(10**sample).return_level(PERIOD) for sample in logs.rvs(shape, rng)]
+            label = f"n = {size}, log-Pearson III {deviation}, skew {skew}"
+            report(label, results, 10 ** logs.isf(1 / PERIOD))
+        # Each year has a snowmelt flood, and a share of them a storm too.
+        for share, deviation, median in ((0.2, 0.4, 200), (0.5, 0.7, 90)):
+            storm, levels = stats.lognorm(deviation, scale=median), np.arange(100, 1000, 0.01)
+            chances = 1 - melt.cdf(levels) * (1 - share * storm.sf(levels))
             storms = storm.rvs(shape, rng) * (rng.random(shape) < share)
-            return np.maximum(melt.rvs(shape, rng), storms)
-
-        def gap(level: float, share=share, storm=storm) -> float:
-            return 1 - melt.cdf(level) * (1 - share * storm.sf(level)) - 1 / PERIOD
-
-        cases[f"two populations, {share:.0%} storms"] = simulate, optimize.brentq(gap, 1, 1e4)
-    for label, (draw, truth) in cases.items():
-        for size in (25, 50, 100):
-            results = [annual(sample).return_level(PERIOD) for sample in draw((runs, size))]
-            report(f"{label}, n = {size}", results, truth)
+            samples = np.maximum(melt.rvs(shape, rng), storms)
+            results = [annual(sample).return_level(PERIOD) for sample in samples]
+            label = f"n = {size}, two populations, {share:.0%} storms"
+            report(label, results, levels[np.argmax(chances < 1 / PERIOD)])
 
 
 def others(runs: int, rng: np.random.Generator) -> None:

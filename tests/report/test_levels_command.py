@@ -45,7 +45,9 @@ def grid():
 
 
 def test_the_table_opens_with_the_published_answer(levels, tmp_path):
-    code, out, err = levels("sea.csv --interval profile --periods 10,100 --report sea.html")
+    code, out, err = levels(
+        "sea.csv --distribution gev --interval profile --periods 10,100 --report sea.html"
+    )
     assert (code, err) == (0, "")
     headline = "The 100-year level of SeaLevel is 4.69 (best estimate; 95% interval 4.49 to 5.26)."
     assert out.startswith(f"{headline} Design to 4.")

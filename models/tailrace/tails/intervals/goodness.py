@@ -30,8 +30,10 @@ def anderson_darling(
     return {"statistic": float(observed), "p_value": float(p_value)}
 
 
-def _statistic(chances: np.ndarray) -> np.ndarray:
+def _statistic(chances: np.ndarray, censored: int = 0) -> np.ndarray:
+    """The `censored` smallest chances were not fitted, so they are taken to be evenly spread."""
     ordered = np.clip(np.sort(chances), 1e-12, 1 - 1e-12)
+    ordered[..., :censored] = ordered[..., [censored]] * np.arange(1, censored + 1) / (censored + 1)
     size = ordered.shape[-1]
     logs = np.log(ordered) + np.log1p(-ordered[..., ::-1])
     return -size - logs @ np.arange(1, 2 * size, 2) / size
@@ -51,13 +53,13 @@ def _test_likelihood(model: Any, _: np.ndarray, rng: np.random.Generator) -> tup
     records = _rounded_like(model.simulate(rng, _SIMULATIONS), rows[events, VALUE])
     if model.likelihood.family == GPD:  # rounding must not take a peak back to the threshold
         records = np.where(records > 1e-9, records, rows[events, VALUE].min())
-    observed = _statistic(np.exp(-model.event_rates(rows, model.theta)))
+    observed = _statistic(np.exp(-model.event_rates(rows, model.theta)), model.smallest)
     simulated = []
     for values in records:
         rows[events, VALUE] = values
         theta, status = model.refitted(rows)
         if status != FAILED:
-            simulated.append(_statistic(np.exp(-model.event_rates(rows, theta))))
+            simulated.append(_statistic(np.exp(-model.event_rates(rows, theta)), model.smallest))
     return observed, np.array(simulated)
 
 

@@ -163,7 +163,7 @@ def bootstrap_levels(
     thetas = 2 * model.theta - replicates[:_MOST_REPLICATES]
     # Each theta's curve is traced from far below every level to far above, and joined by lines.
     own = log_rates - model.log_units
-    grid = np.arange(max(own.max(), 1.0) + 0.25, own.min() - 8, -0.25)
+    grid = np.arange(max(own.max(), 1.0) + 0.4, own.min() - 8, -0.4)
     curves = model.transformed(model.levels(thetas, grid + model.log_units))
     curves = np.clip(np.nan_to_num(curves), -1e300, 1e300)
     candidates = np.unique(np.quantile(curves, np.linspace(0, 1, 2000)))

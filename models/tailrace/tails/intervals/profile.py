@@ -38,6 +38,8 @@ from tailrace.tails.distributions.optimise import (
 _IRREGULAR_SHAPE = -0.9
 _GREATEST_CORRECTION = 1.0
 _UNBOUNDED = 1e12
+_WILD_SHAPE = 2.0  # a limit out here is held back by the prior alone
+_FAINT_PRIOR = (0.2, 0.0)
 _CORE = 0.25  # of the normal score: 95% becomes 38%
 
 
@@ -125,6 +127,7 @@ def _limit(
     side, distance = math.copysign(1.0, reach), abs(reach)
     theta, hessian = maximum.theta, np.empty((maximum.theta.size, maximum.theta.size))
     least, greatest = shape_bounds(likelihood.family)
+    wild = min(greatest, _WILD_SHAPE) if maximum.penalised and likelihood.free[SHAPE] else greatest
     near, far, last_distance, last_root, correction = 0.0, math.inf, 0.0, 0.0, 0.0
     for _ in range(100):
         trial = theta.copy()
@@ -138,7 +141,7 @@ def _limit(
         rise, root = root, root + correction
         if root < score:
             near, theta = distance, trial
-            if distance > _UNBOUNDED * abs(reach) or (side > 0 and trial[SHAPE] >= greatest):
+            if distance > _UNBOUNDED * abs(reach) or (side > 0 and trial[SHAPE] >= wild):
                 return side * math.inf
         else:
             far = distance
@@ -169,8 +172,8 @@ def profile_limits(
     """The limit for each reduced variate (rows) and signed normal score (columns).
 
     Unless `with_prior`, the likelihood is penalised only if it has no regular maximum near `start`.
-    A limit that only the shape's upper bound holds back is infinite; all are NaN if there is no
-    maximum.
+    A limit that only the shape's upper bound or its prior holds back is infinite; all are NaN if
+    there is no maximum.
     """
     size, free, family = start.size, likelihood.free, likelihood.family
     limits, information = np.empty((variates.size, scores.size)), np.empty((size, size))
@@ -231,11 +234,15 @@ def estimator_limits(
     """`profile_limits` from the likelihood that `estimator` maximised.
 
     The robust estimator's prior suits most records, but an interval must hold for every shape. So
-    it spans what its likelihood allows without the prior, and the core of what it allows with it.
+    it spans what its likelihood allows with a faint prior, and the core of what its own allows.
     """
-    with_prior = estimator in ("penalised", "bayes")
-    limits = profile_limits(likelihood, theta, with_prior, corrected, variates, shortfall, scores)
     if estimator != "robust":
-        return limits
+        with_prior = estimator in ("penalised", "bayes")
+        return profile_limits(likelihood, theta, with_prior, corrected, variates, shortfall, scores)
+    faint, needed = likelihood._replace(prior=_FAINT_PRIOR), scores
+    if likelihood.family != GPD:
+        # Calibrated by simulation: with few maxima, the priors would make 95% into 97.5%.
+        needed = scores * (1 - min(14 / len(likelihood.rows) ** 2, 0.05))
+    limits = profile_limits(faint, theta, True, corrected, variates, shortfall, needed)
     core = profile_limits(likelihood, theta, True, False, variates, shortfall, _CORE * scores)
     return np.where(scores < 0, np.minimum(limits, core), np.maximum(limits, core))
