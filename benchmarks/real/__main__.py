@@ -2,8 +2,8 @@
 
     python -m benchmarks.real --data FOLDER [STUDY ...] [--splits 20] [--seed 0]
 
-FOLDER holds records/, univariate/ and fields/. A study is a function of the folder, the number of
-random splits and a generator, which prints its rows and its worst cases.
+FOLDER holds records/, univariate/, multivariate/, regression/ and fields/. A study is a function of
+the folder, the number of random splits and a generator, which prints its rows and its worst cases.
 """
 
 import argparse
@@ -12,10 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.real import maxima
+from benchmarks.real import daily, maxima
 
 STUDIES: dict[str, Callable[[Path, int, np.random.Generator], None]] = {
     "floods": maxima.floods,
+    "thresholds": daily.thresholds,
+    "low-flows": daily.low_flows,
     "other-maxima": maxima.other_maxima,
 }
 
