@@ -16,7 +16,7 @@ def frame():
 
 @pytest.fixture
 def fit(frame):
-    return tailrace.fit(frame, location_covariates=["year"], scale_covariates=["index"])
+    return tailrace.fit_gev(frame, location_covariates=["year"], scale_covariates=["index"])
 
 
 def test_slopes_and_effective_levels_match_the_truth(fit):
@@ -39,7 +39,7 @@ def test_a_design_life_follows_the_trend(fit):
 
 
 def test_a_trend_that_is_left_out_is_reported_and_tested(frame, fit):
-    steady = tailrace.fit(frame["level"])
+    steady = tailrace.fit(frame["level"], estimator="mle")
     assert "trend" in codes(steady)
     test = fit.likelihood_ratio_test(steady)
     assert test.statistic == pytest.approx(2 * (fit.log_likelihood - steady.log_likelihood))

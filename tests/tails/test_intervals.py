@@ -98,8 +98,11 @@ def test_a_periods_interval_is_the_inverse_of_the_levels():
 
 
 def test_goodness_of_fit_is_uniform_on_rounded_data_and_rejects_a_mixture():
-    fits = map(tailrace.fit_gev, gev((30, 40)).round())
+    fits = (tailrace.fit(x, observations_per_year=1) for x in gev((30, 40)).round())
     assert stats.kstest([fit.goodness_of_fit()["p_value"] for fit in fits], "uniform").pvalue > 1e-3
     mixture = np.append(gev(40), gev(40, location=30, seed=1))
-    for distribution in ("gev", "lp3"):
-        assert tailrace.fit(mixture, distribution=distribution).goodness_of_fit()["p_value"] < 0.01
+    for settings in ({}, {"distribution": "gev"}, {"distribution": "lp3", "censor_below": 0}):
+        assert (
+            tailrace.fit(mixture, observations_per_year=1, **settings).goodness_of_fit()["p_value"]
+            < 0.01
+        )

@@ -97,8 +97,8 @@ class FitSettings(Options):
     """Which extremes matter. Answers keep the data's own units and sign."""
     estimator: Estimator = "auto"
     """`auto` is `robust`; but with a named distribution of maxima or a given threshold it is
-    `mle`, unless there are under 30 extremes or that fit is unsound. `hill` is for
-    `gpd`, `moments` for `lp3`."""
+    `mle`, unless there are under 30 extremes or that fit is unsound.
+    `hill` is for `gpd`, `moments` for `lp3`."""
     non_negative: bool | Literal["auto"] = "auto"
     """If no value is negative, no level or limit is. `auto` is true unless the name says that the
     values are temperatures, anomalies or water levels."""
