@@ -190,7 +190,7 @@ def test_the_order_of_rows_with_equal_times_does_not_matter(unit):
 
 
 def test_stations_stacked_in_one_series_are_refused():
-    stacked = pd.concat([daily(5, seed) for seed in range(3)])
+    stacked = pd.concat([daily(5, seed) for seed in range(3)]).sort_index()
     with pytest.raises(tailrace.InputError, match="3 values at each time"):
         tailrace.fit(stacked)
     assert tailrace.fit(stacked, record_years=15).record_length == 15
@@ -244,3 +244,21 @@ def test_exceedances_alone_ask_for_their_years_and_are_not_called_clustered():
     assert codes(tailrace.fit(30 + gpd(150), threshold=30)) == {"only_exceedances"}
     assert not codes(tailrace.fit(30 + gpd(150), threshold=30, record_years=50))
     assert not codes(tailrace.fit_gpd(np.sort(gpd(5000))))
+
+
+def test_in_mostly_dry_years_the_common_levels_are_zero():
+    peaks = np.random.default_rng(0).permutation(np.append(np.zeros(33), gev(7, scale=3.0)))
+    fit = tailrace.fit(peaks, times=range(1981, 2021))
+    levels = fit.return_level([2, 5, 7, 10, 100])
+    assert levels.level[:2].tolist() == [0, 0]
+    assert levels.ci_upper[0] == levels.predictive_level[0] == 0
+    assert (np.diff(levels.level[1:]) > 0).all()
+    assert fit.return_period(0.1) == pytest.approx(40 / 7)
+
+
+def test_claims_sorted_by_size_are_dated_by_their_year():
+    years = np.random.default_rng(0).integers(1988, 2002, 371)
+    by_size = pd.DataFrame({"year": years, "size": -np.sort(-gpd(371, 0.3))})
+    fit = tailrace.fit(by_size)
+    assert fit.record_length == pytest.approx(14, abs=0.01)
+    assert fit.parameters() == tailrace.fit(by_size.sort_values("year")).parameters()

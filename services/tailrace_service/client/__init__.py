@@ -13,7 +13,7 @@ from tailrace.dependence.settings import DependenceArguments
 from tailrace.errors import InputError
 from tailrace.schema import Tail
 from tailrace.tails.groups.schema import By, as_names, pooled_groups
-from tailrace.tails.settings import LIMIT_WORDS, FitArguments, Interval, LevelArguments
+from tailrace.tails.settings import LIMIT_WORDS, FitArguments, FitSettings, Interval, LevelArguments
 from tailrace.tails.stream.settings import StreamArguments
 from tailrace.tasks.arguments import AnyArguments
 from tailrace.training import Progress
@@ -173,6 +173,8 @@ class Client:
         With `by`, each group of the table's rows is fitted.
         """
         _require_one(data, dataset)
+        if (limits := settings.get("limits")) is not None:  # JSON would make a column a mapping
+            settings["limits"] = FitSettings.checked({"limits": limits}).limits
         request: dict[str, object] = {"interval": interval, "column": column}
         kind: type[RemoteFit | RemoteGroupFits] = RemoteFit
         if by is not None:

@@ -3,19 +3,23 @@
 import numpy as np
 
 from tailrace.errors import InputError, Notice
+from tailrace.tails.records.blocks import Blocks
 from tailrace.tails.records.record import Record
 
 _PRECISION = 1e-7  # that of a value stored as float32
 
 
 def cap_at_limits(record: Record, limits: np.ndarray, rows: int, sign: float) -> None:
-    """Mark the values that reach `limits`: one number, or one for each of `rows`, NaN for none."""
+    """Mark the values that reach `limits`: one, or one for each of `rows`, if it is finite."""
     if limits.size not in (1, rows):
         raise InputError(f"there are {rows:,} values but {limits.size:,} limits")
+    limits = np.where(np.isfinite(limits), limits, np.nan)
     bounds = sign * np.broadcast_to(limits, rows)[record.rows]
     capped = record.values >= bounds - _PRECISION * np.abs(bounds)
     if not capped.any():
         return
+    if capped.all():
+        raise InputError(f"every value of {record.label} reaches its limit, so none is known")
     message = f"{capped.sum():,} values count only as reaching their limit"
     if beyond := np.count_nonzero(record.values > bounds + _PRECISION * np.abs(bounds)):
         message += f", though {beyond:,} of them pass it"
@@ -32,6 +36,20 @@ def cap_at_piles(record: Record, piles: np.ndarray, sign: float) -> None:
         "those without limits (if the values are exact, set limits to none)"
     )
     record.notices.append(Notice("capped_values", message))
+
+
+def capped_maxima(record: Record, places: np.ndarray | slice, blocks: Blocks | None) -> np.ndarray:
+    """Which of the maxima at `places` are capped."""
+    capped = record.capped_at(np.arange(record.values.size)[places])
+    if blocks and record.capped is not None:
+        totals = np.append(0, np.cumsum(record.capped))
+        doubtful = np.count_nonzero((totals[blocks.ends] > totals[blocks.starts]) & ~capped)
+        if doubtful > capped.size / 10:
+            raise InputError(
+                f"in {doubtful} years of {record.label} a capped value may have passed the largest "
+                "one, so the maxima are unknown: use distribution gpd"
+            )
+    return capped
 
 
 def shares_beyond(counts: np.ndarray) -> np.ndarray:
