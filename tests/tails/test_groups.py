@@ -112,6 +112,13 @@ def test_settings_and_covariates_reach_each_group():
     assert fits["C"].coefficients() == alone.coefficients()
 
 
+def test_each_group_gets_the_limits_of_its_own_rows():
+    limits = np.repeat([140.0, 450, 60], 60)
+    capped = LONG.assign(flow=np.minimum(LONG["flow"], limits))
+    alone = tailrace.fit(WIDE["B"].clip(upper=450), limits=450)
+    assert tailrace.fit(capped, by="station", limits=limits)["B"].parameters() == alone.parameters()
+
+
 @pytest.mark.parametrize("pool", [True, "all", "station", ["A", "B", "C"]])
 def test_pooled_groups_share_a_curve_as_pooled_columns_do(pool):
     short = pd.DataFrame({"station": "D", "year": [2000, 2001], "flow": [1.0, 2.0]})

@@ -163,7 +163,8 @@ class ColumnTyper:
                 stray = f"{label}, {raw.place(unread[first])}: {shown(word)} is not a number"
                 if not self._strays_are_gaps:
                     # A cell such as ">500" holds a value, and perhaps the largest.
-                    cure = "" if re.search(r"[1-9]", word) else ", or list it under --missing"
+                    has_value = re.search(r"[1-9]", word) and not word.startswith("-99")
+                    cure = "" if has_value else ", or list it under --missing"
                     raw.notes.problems.setdefault(name, f"{stray}; correct it{cure}")
                     return None
                 raw.notes.notice(name, "stray_cell", f"{stray}, and was taken as a gap.")

@@ -269,7 +269,7 @@ def _counts(frame: pd.DataFrame, coarser: list[Any], name: Any, role: str) -> bo
         return bool(values.max() > 27 if role == "day" else values.min() >= 1)
     if role == "hour" and (values.min() > 600 or (values.max() > 24 and any(values % 100 > 59))):
         return False
-    reach = {"month": 2, "day": 28, "day of year": 100, "hour": 12, "minute": 30}[role]
+    reach = {"month": 2, "day": 28, "day of year": 365, "hour": 12, "minute": 30}[role]
     steps = np.diff(values)[still]
     return bool(values.max() >= reach and 3 * steps.size > len(values) and _in_order(steps))
 

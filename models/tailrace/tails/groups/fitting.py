@@ -50,6 +50,7 @@ def fit_table_groups(data: Any, plan: GroupPlan, progress: ProgressHook = False)
     across = [n for n in plan.by if n in (EACH_COLUMN, frame.columns.name) and n not in frame]
     if keys := [name for name in plan.by if name not in across]:
         groups = split_groups(frame, keys, unfold=plan.column is None and not across)
+        groups = groups._replace(table=timed_table(groups.table, plan.column or EACH_COLUMN))
     else:
         refuse_stacked(table := timed_table(frame, EACH_COLUMN))
         groups = Groups([], [()], [np.arange(len(table))], table)
@@ -105,7 +106,9 @@ class _GroupFitter:
         # Without a named column, `r_largest` takes each column as a rank.
         self._is_named = settings.distribution != "r_largest" or isinstance(plan.column, str | int)
         self._alone = settings.model_copy(update={"pool": ()})
-        self._needs_table = uses_other_columns(table, settings)
+        self._needs_table = uses_other_columns(table, settings) or isinstance(
+            settings.limits, tuple
+        )
         self._arrays: dict[Any, np.ndarray] = {}
         # Every row's time, if the index holds times.
         is_dated = table.index.dtype.kind == "M"
@@ -178,8 +181,11 @@ class _GroupFitter:
 
     def _fit(self, member: _Member, series: Series, peers: list[Series]) -> Fit:
         if self._needs_table:
-            column = member.column if self._is_named else None
-            return fit_table(self._table.iloc[member.rows], column, self._settings, self._notices)
+            column, settings = member.column if self._is_named else None, self._settings
+            if isinstance(limits := settings.limits, tuple) and len(limits) == len(self._table):
+                own = tuple(limits[row] for row in member.rows)
+                settings = settings.model_copy(update={"limits": own})
+            return fit_table(self._table.iloc[member.rows], column, settings, self._notices)
         index = {str(self._table.index.name): None} if series.times is not None else {}
         if not peers:
             fitted = fit_series(series, self._alone, index)
