@@ -215,7 +215,8 @@ REFUSED = {
     "told apart by column 'REGION'": lines(YEARLY, "N,{t.year},{v}", "REGION,YEAR,ANNUAL\n")
     + lines(YEARLY, "S,{t.year},{v}"),
     "told apart by column 'site_no'": lines(YEARLY, "0100,{t:%F},{v}", "site_no,peak_dt,peak_va\n")
-    + lines(YEARLY.shift(40, "D"), "0200,{t:%F},{v}"),
+    + lines(YEARLY[:1], "0200,{t:%F},{v}")
+    + lines(YEARLY[1:].shift(40, "D"), "0200,{t:%F},{v}"),
     "fixed-width text is not read": "XX1201101PRCP    0  7    0  7    5  7\n" * 3
     + "XX1201102PRCP    0  7-9999   -9999   \n"
     + "XX1201103PRCP    0  7    0  7    5  7\n",

@@ -232,7 +232,7 @@ def _fields(frame: pd.DataFrame, first: Any) -> dict[Any, str]:
             return found
     repeats = is_year or len(frame) < 3 or not frame[first].iloc[:1000].is_unique
     for name, column in frame.items():
-        for role, form in ("clock", CLOCK_CELL), ("zone", ZONE_CELL):
+        for role, form in ("clock", f"(?=.*[:a-z]){CLOCK_CELL}"), ("zone", ZONE_CELL):
             is_due = repeats if role == "clock" else re.search(r"(?i)tz|zone", str(name))
             if is_due and not _is_numeric(column) and role not in found.values():
                 cells = [re.fullmatch(form, str(cell).strip().lower()) for cell in _sample(column)]
