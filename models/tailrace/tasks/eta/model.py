@@ -177,4 +177,4 @@ class EtaModel(PredictModel):
         maps = Maps(self._mapped(matrix, 0), self._mapped(matrix, "plain"), real[used])
         severities = Maps._make(map(self._validator.severities, maps))
         from_rate = self.manifest.settings["tail_fraction"]
-        return self._validator.record(maps, severities, self._eta.reference, from_rate)
+        return self._validator.validate(maps, severities, self._eta.reference, from_rate)

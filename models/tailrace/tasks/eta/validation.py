@@ -48,7 +48,7 @@ class EtaValidator:
             rows = self._targets.filled(rows)
         return self.severity(np.abs(rows) if self._absolute else rows)
 
-    def record(
+    def validate(
         self, labelled: Maps, severities: Maps, reference: Reference, from_rate: float
     ) -> Validation:
         """Validate on labelled rows, and on the severities of rows that may have no labels."""

@@ -121,7 +121,7 @@ def train(data: EtaData, fit: Callable[..., nn.Module], options: EtaOptions, run
 
     inputs, real = problem.inputs[run.tensor(problem.rows[1])], data.values[problem.rows[1]]
     reference = law.stored(validator.sign, options.reference_name)
-    validation = validator.record(
+    validation = validator.validate(
         Maps(answers(members[0], inputs), answers(plain, inputs), real),
         Maps(severities(members[0]), severities(plain), None),
         reference,
