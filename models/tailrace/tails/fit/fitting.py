@@ -19,6 +19,7 @@ from tailrace.tails.fit.peaks import fit_over_threshold
 from tailrace.tails.fit.queries import runs_dry
 from tailrace.tails.fit.result import Fit
 from tailrace.tails.records.capping import cap_at_limits, cap_at_piles
+from tailrace.tails.records.checks import check_one_station
 from tailrace.tails.records.drifting import check_steady
 from tailrace.tails.records.impossible import note_impossible, without_impossible
 from tailrace.tails.records.piles import find_piles
@@ -70,6 +71,8 @@ def fit_series(
         _where_complete(series, columns, settings) if columns else series, settings
     )
     distribution = choose_distribution(record, settings)
+    if record.kind == "events" and not (settings.record_years or settings.observations_per_year):
+        check_one_station(record)
     if distribution in OVER_THRESHOLD or record.kind == "sampled":
         check_steady(record, settings.decluster is not False and not slopes_of(settings))
     if settings.limits not in LIMIT_WORDS:

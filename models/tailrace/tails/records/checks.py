@@ -3,7 +3,7 @@
 import numpy as np
 
 from tailrace.errors import InputError, Notice
-from tailrace.tails.records.record import YEAR, Record
+from tailrace.tails.records.record import YEAR, Record, is_dependent
 
 _MOST_EXTREMES = 2_000_000
 _FEW = 20
@@ -66,6 +66,20 @@ def pareto_spacings(excesses: np.ndarray) -> np.ndarray:
 
 def is_sorted(values: np.ndarray) -> bool:
     return bool((values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all())
+
+
+def check_one_station(record: Record) -> None:
+    """Events vary in number from one time to the next. Stations that share a column do not."""
+    assert record.days is not None
+    times, counts = np.unique(record.days, return_counts=True)
+    if times.size < _FEW or np.mean((counts[1:] == counts[:-1]) & (counts[1:] > 1)) < 0.8:
+        return
+    if np.median(np.diff(times)) <= 1.5 or is_dependent(record.values):
+        raise InputError(
+            f"{record.label} has {np.median(counts):.0f} values at each time, as when several "
+            "stations share a column: fit each alone, give the times in full, or set record_years "
+            "if every row is an event"
+        )
 
 
 def note_historic_peaks(record: Record) -> None:

@@ -22,7 +22,6 @@ _MONTH_STARTS = np.cumsum([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30])
 _LEAP_DAY = 59
 _FEWEST_OWN = 5
 _FEWEST_EVENED = 10
-_FEWEST_STACKED = 20
 
 
 @dataclass(slots=True)
@@ -177,8 +176,6 @@ def _read_times(record: Record, days: np.ndarray, settings: FitSettings) -> None
     if settings.record_years or settings.observations_per_year:
         stated = ("gaps", "event_list")
         record.notices = [notice for notice in record.notices if notice.code not in stated]
-    elif record.kind == "events":
-        _refuse_stacked(record, days)
 
 
 def _rows_in_time_order(record: Record, days: np.ndarray) -> np.ndarray:
@@ -208,22 +205,6 @@ def _ties_shuffled(days: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Rows in time order. Equal times get one fixed shuffle, whatever order they came in."""
     rows = np.lexsort((values, days))
     return rows[np.lexsort((np.random.default_rng(0).random(rows.size), days[rows]))]
-
-
-def _refuse_stacked(record: Record, days: np.ndarray) -> None:
-    """Events vary in number from one time to the next. Stations that share a column do not."""
-    times, counts = np.unique(days, return_counts=True)
-    if (
-        times.size < _FEWEST_STACKED
-        or np.mean((counts[1:] == counts[:-1]) & (counts[1:] > 1)) < 0.8
-    ):
-        return
-    if np.median(np.diff(times)) <= 1.5 or is_dependent(record.values):
-        raise InputError(
-            f"{record.label} has {np.median(counts):.0f} values at each time, as when several "
-            "stations share a column: fit each alone, give the times in full, or set record_years "
-            "if every row is an event"
-        )
 
 
 def _is_annual(days: np.ndarray) -> bool:
