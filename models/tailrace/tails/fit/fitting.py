@@ -9,7 +9,7 @@ import numpy as np
 
 from tailrace.data.inputs import timed_table
 from tailrace.data.names import find_name
-from tailrace.data.series import Series, as_series, pick_column
+from tailrace.data.series import Series, as_floats, as_series, pick_column
 from tailrace.errors import InputError, Notice
 from tailrace.tails.distributions.covariates import TIME, CovariateColumns, slopes_of
 from tailrace.tails.fit.choice import CAPPABLE, OVER_THRESHOLD, choose_distribution
@@ -19,6 +19,7 @@ from tailrace.tails.fit.peaks import fit_over_threshold
 from tailrace.tails.fit.queries import runs_dry
 from tailrace.tails.fit.result import Fit
 from tailrace.tails.records.capping import cap_at_limits, cap_at_piles
+from tailrace.tails.records.checks import check_one_station
 from tailrace.tails.records.drifting import check_steady
 from tailrace.tails.records.impossible import note_impossible, without_impossible
 from tailrace.tails.records.piles import find_piles
@@ -45,7 +46,11 @@ def fit_table(
     columns = {
         name: None if label is None else as_series(frame[label]).values
         for name, label in wanted.items()
+        if name != settings.limits_column
     }
+    if (name := settings.limits_column) and wanted[name] is not None:
+        # Here infinity and 999999999 are limits that nothing reaches, not faults or codes.
+        columns[name] = as_floats(frame[wanted[name]], f"column {name!r}", finite=False)
     found = dict.fromkeys(find_name(name, frame.columns) for name in others)
     peers = [as_series(frame[name]) for name in found if str(name) != series.name]
     return fit_series(series, settings, columns, peers)
@@ -66,6 +71,8 @@ def fit_series(
         _where_complete(series, columns, settings) if columns else series, settings
     )
     distribution = choose_distribution(record, settings)
+    if record.kind == "events" and not (settings.record_years or settings.observations_per_year):
+        check_one_station(record)
     if distribution in OVER_THRESHOLD or record.kind == "sampled":
         check_steady(record, settings.decluster is not False and not slopes_of(settings))
     if settings.limits not in LIMIT_WORDS:
@@ -146,6 +153,12 @@ def measured_columns(frame: Any, settings: FitSettings) -> tuple[list[Any], tupl
     used = _covariate_columns(frame, settings).values()
     names = [name for name in measurements(frame) if name not in used]
     return names, note_unused(frame, [*names, *used])
+
+
+def uses_other_columns(frame: Any, settings: FitSettings) -> bool:
+    """Whether a fit needs more of a table than one column and its times."""
+    named = _covariate_columns(frame, settings).values()
+    return settings.distribution == "r_largest" or any(label is not None for label in named)
 
 
 def _covariate_columns(frame: Any, settings: FitSettings) -> dict[str, Hashable | None]:
