@@ -183,5 +183,5 @@ def _runs_overlap(frame: pd.DataFrame) -> bool:
     index = frame.index[~pd.util.hash_pandas_object(frame).duplicated().to_numpy()].dropna()
     runs = np.cumsum(np.append(False, _restarts(index)))
     in_order = runs[index.argsort(kind="stable")]
-    # Runs that follow each other, or a few misdated rows, seldom take turns when sorted by time.
-    return bool(np.count_nonzero(np.diff(in_order)) > max(0.1 * len(index), 4 * runs[-1]))
+    # Runs that follow each other, or downloads that overlap, mostly do not take turns in time.
+    return bool(np.count_nonzero(np.diff(in_order)) > max(0.6 * len(index), 4 * runs[-1]))
