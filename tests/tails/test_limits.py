@@ -144,3 +144,9 @@ def test_a_share_does_not_pass_its_whole():
 def test_limits_that_cannot_be_used_are_refused(settings, message):
     with pytest.raises(tailrace.InputError, match=message):
         tailrace.fit(gev(60), **{"distribution": "gev"} | settings)
+
+
+def test_a_large_pile_does_not_push_the_threshold_into_the_body():
+    claims = np.minimum(gpd(40_000, 0.4), CLAIMS.isf(0.1))
+    fit = tailrace.fit_gpd(claims)
+    assert 0 < np.count_nonzero(fit.extremes < claims.max()) < 1.3 * 3.5 * 40_000**0.5

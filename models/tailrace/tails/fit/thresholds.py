@@ -61,7 +61,7 @@ def candidates(record: Record, ordered: np.ndarray, above: Callable[[float], Pea
     while True:
         # Halfway between two distinct values, which is where rounded values change.
         exceeding = np.count_nonzero(ordered[:count] > ordered[count])
-        if exceeding and (not found or exceeding > found[-1].exceedances.size):
+        if exceeding and (not found or ordered[exceeding - 1] < found[-1].threshold):
             found.append(above(float(ordered[exceeding - 1] + ordered[exceeding]) / 2))
         reached = exact(found[-1]) if found else 0
         # In a seasonal or persistent series, a low threshold joins whole seasons into clusters.
