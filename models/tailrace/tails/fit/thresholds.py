@@ -76,6 +76,9 @@ def candidates(record: Record, ordered: np.ndarray, above: Callable[[float], Pea
     top = exact(found[-1])
     years = record.length if record.in_years else 0
     fewest = min(top, max(top / 8, _ENOUGH, min(years, top / 2)))
+    if record.capped is not None:
+        # A short stretch under a large pile fits well, but says nothing about the shape.
+        fewest = min(top, max(fewest, 2 * above(float(ordered[0])).peaks.size))
     return [peaks for peaks in reversed(found) if exact(peaks) >= fewest]
 
 
