@@ -24,6 +24,11 @@ def yearly(*columns):
     return pd.DataFrame(values, pd.Index(range(1960, 2020), name="year"), columns)
 
 
+def stations():
+    wide = yearly("A", "B", "C").reset_index()
+    return wide.melt("year", var_name="station", value_name="flow").assign(region="north")
+
+
 def returns():
     prices = data("datasets", "EuStockMarkets").drop(columns="rownames")
     prices.index = pd.bdate_range("1991-07-01", periods=len(prices), name="date")
@@ -66,6 +71,8 @@ FILES = {
     "latency.txt": _lines,
     "latencies.txt": _lines,
     "portpirie.csv": _pirie,
+    "stations.csv": lambda path: stations().to_csv(path, index=False),
+    "archive": lambda path: stations().to_parquet(path, partition_cols=["station"]),
     "peaks.rdb": _rdb,
     "returns.csv": lambda path: returns().to_csv(path),
     "rain.nc": lambda path: rain().to_netcdf(path),
@@ -82,6 +89,7 @@ rows, new_frame = frame.head(), example_inputs.table(1)
 _QUANTILES = "tailrace train sea.csv --task quantile --method linear"
 
 BEFORE = {
+    "docs/groups.md": "frame, wide = example_inputs.stations(), example_inputs.yearly('A', 'B')",
     "docs/floods.md": "frame = example_inputs.yearly('gauge', 'upstream', 'neighbour')\n"
     "peaks = frame.gauge",
     "docs/return-levels.md": "frame = example_inputs.yearly('sea_level', 'soi')",

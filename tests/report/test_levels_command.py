@@ -116,7 +116,7 @@ def test_one_station_in_netcdf_is_a_series(levels):
         ("sea.csv --periods ten", "periods"),
         ("sea.csv --report sea.csv", "would overwrite the data"),
         ("sea.csv --report nowhere/a.html", "no folder"),
-        ("sea.csv --output out.nc", "for NetCDF and Zarr grids"),
+        ("sea.csv --output out.nc", "is for --by or a grid"),
         ("grid.nc --output grid.nc", "would overwrite the data"),
         ("grid.nc --output out.csv", "must end in .nc or .zarr"),
         ("grid.nc --output notes.zarr", "no Zarr store"),

@@ -173,7 +173,8 @@ def test_cells_get_the_fit_of_a_single_series_or_a_status(tail, dense):
     assert statuses == ["missing", "constant", "too_few"]
     assert np.isnan(found["levels"][3:6]).all()
     for cell in (0, 1, 2, 6):
-        row = values[cell] if dense else values[cell][values[cell] > 0]
+        known = values[cell] > 0
+        row = np.where(known, values[cell], np.nan) if dense else values[cell][known]
         fit = tailrace.fit_gev(row, times=times, tail=tail)
         for name in ("location", "scale", "shape", "log_likelihood", "count"):
             assert found[name][cell] == pytest.approx(getattr(fit, name))

@@ -177,10 +177,13 @@ def _restarts(index: pd.Index) -> np.ndarray:
 
 
 def _runs_overlap(frame: pd.DataFrame) -> bool:
-    """Whether the times run over one span several times, and not just with the same rows again."""
+    """Whether the times run over one span several times, and not just in downloads that overlap."""
     if not _restarts(frame.index).any():
         return False
-    index = frame.index[~pd.util.hash_pandas_object(frame).duplicated().to_numpy()].dropna()
+    numbers, again = frame.select_dtypes("number"), frame.index.duplicated()
+    apart = (numbers - numbers.groupby(level=0).transform("first").to_numpy()).abs()[again]
+    is_revised = not (apart.median() > 0.1 * numbers.std()).any()
+    index = frame.index[~(again & is_revised)].dropna()
     runs = np.cumsum(np.append(False, _restarts(index)))
     in_order = runs[index.argsort(kind="stable")]
     # Runs that follow each other, or downloads that overlap, mostly do not take turns in time.
