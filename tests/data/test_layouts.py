@@ -207,6 +207,16 @@ def test_a_count_of_gaps_above_the_table_is_no_code():
     assert_gives(found(text), YEARLY)
 
 
+def test_a_code_that_is_declared_for_one_column_spares_the_others():
+    text = "SX = snow; 997 and 999 are codes\nyear,SX,P\n2001,3,980\n2002,997,999\n2003,5,1020\n"
+    assert (np.isnan(found(text, "SX").values[1]), found(text, "P").values[1]) == (True, 999)
+
+
+def test_a_last_station_with_letters_is_no_footer():
+    text = lines(YEARLY, "1001,{t.year},{v}", "id,year,q\n") + lines(YEARLY[:9], "X1,{t.year},{v}")
+    assert len(tailrace.read(text.encode())) == 49
+
+
 PAGE = {"type": "FeatureCollection", "features": [{"properties": {"time": "2020-01-01", "q": 1}}]}
 REFUSED = {
     "told apart by column 'column_3'": lines(
@@ -317,6 +327,12 @@ def test_values_outside_a_valid_range_are_left_out(tmp_path, packed):
             series = as_series(data)
             assert_gives(series, DAILY.mask(spoiled == 3000))
             assert "Left out 3 values" in dict(series.notices)["disowned_values"]
+
+
+def test_a_grid_keeps_to_its_valid_range():
+    values = np.column_stack([YEARLY, YEARLY.mask(YEARLY.index.year == 1990, 5000)])
+    field = xr.DataArray(values, {"time": YEARLY.index}, ("time", "x"), attrs={"valid_max": 2000})
+    assert tailrace.fit(field, dim="time").count.values.tolist() == [40, 39]
 
 
 @pytest.mark.parametrize(("unit", "step"), [("months", 12), ("years", 1)])

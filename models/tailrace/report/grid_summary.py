@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tailrace.data.notes import notes_of
 from tailrace.data.series import as_series
 from tailrace.errors import InputError, Notice
 from tailrace.report.wording import (
@@ -56,7 +57,7 @@ def grid_answer(grid: GridFit, results: "xr.Dataset", query: LevelQuery) -> dict
         "period_unit": grid.period_unit,
         "confidence": query.confidence,
         "settings": grid.settings,
-        "warnings": [notice._asdict() for notice in notices],
+        "warnings": [notice._asdict() for notice in (*notes_of(grid.field).about(), *notices)],
     }
 
 

@@ -72,11 +72,12 @@ class ColumnTyper:
         frame = pd.DataFrame(columns, index=pd.RangeIndex(raw.rows.size), copy=False)
         del columns
         frame = self._axis.index(frame, raw.place, raw.notes) if len(frame) else frame
-        declared = flags.declared_codes(raw.preamble)
+        declared = flags.declared_codes(raw.preamble, frame.columns)
         for name in frame.columns:
             if frame[name].dtype == np.float64 and not is_label(frame[name]):
                 values = frame[name].to_numpy()
-                if codes := self._missing_codes(name, values, declared, raw.notes):
+                own = declared[None] + declared[name]
+                if codes := self._missing_codes(name, values, own, raw.notes):
                     frame[name] = without_codes(values, codes)
         frame.attrs[KEY] = asdict(raw.notes)
         flags.apply_flags(frame, raw.preamble, raw.notes, self.options.keep_codes)

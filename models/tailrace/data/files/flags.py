@@ -1,7 +1,7 @@
 """What a file says of its own values: flags beside them, and codes and units above the table."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 import pandas as pd
@@ -30,13 +30,16 @@ _CONVENTIONS = {
     names.DAYS_IN_TOTAL: r"[2-9]|\d\d+",
 }
 _DECLARING = re.compile(r"(?i)null|missing|no.?data|fill.?value|fehl|manquant|\bcodes\b|99\d ?=")
-_CODE = re.compile(r"(?<![\w.-])(-\d+(?:\.\d+)?|99[\d.]*\d|99)(?![\w-])")
+_CODE = re.compile(r"(?<![\w.-])((?:-\d+|99\d*)(?:\.\d+)?)(?![\w-]|\.\d)")
 
 
-def declared_codes(preamble: list[str]) -> list[float]:
-    """The numbers that the text above the table gives as standing for no measurement."""
-    lines = [line[:500] for line in preamble if _DECLARING.search(line[:500])]
-    return [float(code) for code in _CODE.findall(" ".join(lines)) if code.count(".") < 2]
+def declared_codes(preamble: list[str], columns: pd.Index) -> dict[str | None, list[float]]:
+    """The codes that the text above the table gives: for the column that starts a line, or all."""
+    found: dict[str | None, list[float]] = defaultdict(list)
+    for line in (line[:500] for line in preamble if _DECLARING.search(line[:500])):
+        first = re.findall(r"[^\W\d]\w*|$", line)[0]
+        found[first if first in columns else None] += map(float, _CODE.findall(line))
+    return found
 
 
 def apply_flags(frame: pd.DataFrame, preamble: list[str], notes: Notes, keep: bool) -> None:

@@ -18,6 +18,7 @@ _LAST_ROWS = 30
 _MOST_SHEET_ROWS = 1 << 20
 
 _COMMENT = r"^\s*(#( |#|$)|//|```|\x1a)"
+_TIME = re.compile(r"[12]\d{3}|[12]\d{7,}|\d+([-/.])\w+\1.*")
 _SUMMARY = re.compile(
     r"((grand|sub) ?)?(totals?|sum|summe|gesamt|mean|average|avg|median|max(imum)?|min(imum)?"
     r"|count|std|stdev|standard deviation|skew(ness)?|qmed|qbar|mittel(wert)?|moyenne)( \w+)?"
@@ -109,17 +110,20 @@ def _is_footer(row: Row, above: list[Row], arrays: list[Any]) -> bool:
         return False
     if any(_SUMMARY.fullmatch(names.plain(cell)) for cell in row[at:] if kind_of(cell) == "text"):
         at, label = next((at, c) for at, c in enumerate(row) if _SUMMARY.fullmatch(names.plain(c)))
-        return pc.sum(pc.equal(arrays[at], label)).as_py() <= 1  # else it is a category
+        return not _has_kin(label, arrays[at])
     is_prose = len(row) > 1 and kind_of(label) == "text" and not label[0].isdigit()
-    if (
-        is_prose
-        and at == 0
-        and re.fullmatch(r"\d{4}|\d{6,}|\d+([-/.])\w+\1.*", arrays[0][0].as_py())
-    ):
-        return True  # a word in place of a time, as in a row of statistics
+    if is_prose and at == 0 and _TIME.fullmatch(arrays[0][0].as_py()):
+        return not _has_kin(
+            label, arrays[0]
+        )  # a word in place of a time, as in a row of statistics
     misplaced = any(is_value(other[at]) for other in above) or ":" in label or label.count(" ") > 3
     is_sparse = 2 * sum(map(bool, row)) <= len(row) and not any(map(is_value, row))
     return is_prose and misplaced and is_sparse
+
+
+def _has_kin(label: str, column: Any) -> bool:
+    """Whether other rows have this label too, as those of a category or a station do."""
+    return pc.sum(pc.equal(column, label)).as_py() > 1
 
 
 def _is_sum(row: Row, arrays: list[Any]) -> bool:
