@@ -103,6 +103,7 @@ def test_model_calendars(annual):
 
 
 def test_bad_cells_get_a_status_and_spare_the_rest(annual):
+    annual = annual.drop_attrs()  # or its valid range would leave the infinity out
     clean = tailrace.fit_gev(annual, dim="time")
     annual[:, 0, 0], annual[:, 0, 1], annual[2:, 0, 2], annual[5, 0, 3] = np.nan, 3, np.nan, np.inf
     grid = tailrace.fit_gev(annual, dim="time")

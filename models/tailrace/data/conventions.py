@@ -24,7 +24,7 @@ def decoded(raw: "xr.Dataset") -> "xr.Dataset":
             days = (share * 28).astype("timedelta64[D]")
             raw[name] = variable.dims, first + whole.astype("timedelta64[M]") + days
     dataset = xr.decode_cf(raw)
-    dataset.update({name: within_valid_range(dataset[name]) for name in dataset})
+    dataset.update({name: within_valid_range(dataset[name], True) for name in dataset})
     if "expver" in dataset.dims:  # ERA5 holds its last, preliminary months as a second version.
         dataset = dataset.chunk().max("expver", keep_attrs=True)
     for name, field in dataset.data_vars.items():
@@ -39,8 +39,8 @@ def decoded(raw: "xr.Dataset") -> "xr.Dataset":
     return dataset
 
 
-def within_valid_range(field: Any) -> Any:
-    """A variable with NaN outside the range that it declares. A large one stays lazy."""
+def within_valid_range(field: Any, may_compute: bool = False) -> Any:
+    """A variable with NaN outside the range that it declares. A large or lazy one stays lazy."""
     if field.attrs.keys().isdisjoint(_LIMITS) or field.dtype.kind not in "iuf":
         return field
     attrs, packing = dict(field.attrs), field.encoding
@@ -50,10 +50,10 @@ def within_valid_range(field: Any) -> Any:
     if is_whole and {"scale_factor", "add_offset"} & packing.keys():  # The range is packed too.
         scale, offset = packing.get("scale_factor", 1), packing.get("add_offset", 0)
         low, high = sorted(float(end * scale + offset) for end in (low - 0.5, high + 0.5))
-    is_large = field.size > _MOST_COUNTED
-    field = field.chunk("auto") if field.size > _MOST_COUNTED / 64 else field
+    is_lazy = field.size > _MOST_COUNTED or (field.chunks is not None and not may_compute)
+    field = field.chunk("auto") if field.size > _MOST_COUNTED / 64 and not field.chunks else field
     outside = (field < low) | (field > high)
-    count = "any" if is_large else f"{int(outside.sum()):,}"
+    count = "any" if is_lazy else f"{int(outside.sum()):,}"
     attrs = {key: value for key, value in attrs.items() if key not in _LIMITS}
     if count != "0":
         range_ = f"its valid range, {low:g} to {high:g}"

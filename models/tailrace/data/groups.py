@@ -87,9 +87,10 @@ def stacking_columns(frame: pd.DataFrame, groups: np.ndarray | None = None) -> l
     index = frame.index
     if not _is_timed(index) or (index.is_unique and not _restarts(index).any()):
         return keys
-    moments = _split(records, index)
-    restarts = _restarts(index) & (np.diff(records) == 0)
     others: list[Any] = [name for name in frame if name not in keys and _are_labels(frame[name])]
+    if not others:
+        return keys
+    moments, restarts = _split(records, index), _restarts(index) & (np.diff(records) == 0)
     for name in sorted(
         others, key=lambda name: (names.names_flag(name), _holds_counts(frame, name))
     ):
@@ -161,7 +162,7 @@ def _split(groups: np.ndarray, labels: Any) -> np.ndarray:
     codes, distinct = pd.factorize(labels)
     if (codes < 0).any():  # A label that is written only where it changes holds for the rows below.
         codes = pd.Series(codes).mask(codes < 0).ffill().fillna(0).to_numpy(np.int64)
-    return pd.factorize(groups * len(distinct) + codes)[0]
+    return pd.factorize(groups * len(distinct) + codes)[0] if groups.any() else codes
 
 
 def _repeated(groups: np.ndarray) -> float:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from tailrace.data.notes import listed, shown
@@ -50,7 +51,12 @@ CALENDAR_PARTS = {
 
 def plain(name: Any) -> str:
     """A name without case, accents, padding or punctuation: "Water_Level " gives "water level"."""
-    letters = unicodedata.normalize("NFKD", str(name).casefold())
+    return _plain(str(name))
+
+
+@lru_cache(maxsize=4096)
+def _plain(name: str) -> str:
+    letters = unicodedata.normalize("NFKD", name.casefold())
     return " ".join(re.findall(r"[^\W_]+", re.sub("[\u0300-\u036f]", "", letters)))
 
 

@@ -53,6 +53,7 @@ _DIGITS = {
     ".": re.compile(r"(\d*|[1-9]\d{0,2}([, ']\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?"),
     ",": re.compile(r"(\d*|[1-9]\d{0,2}([. ']\d{3})+)(,\d*)?"),
 }
+_PLAIN = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?")
 _LONGEST_NUMBER = 80
 _TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'"})
 _GROUP_OR_FRACTION = r"^[-+]?([1-9]\d{0,2}\.\d{3}|\d{1,3})$"
@@ -77,7 +78,7 @@ def readings(text: str) -> tuple[float, ...]:
 
 
 def is_number(text: str) -> bool:
-    return any(number == number for number in readings(text))
+    return bool(_PLAIN.fullmatch(text)) or any(number == number for number in readings(text))
 
 
 def numbers_among(words: tuple[str, ...]) -> list[float]:
