@@ -40,8 +40,8 @@ from tailrace.tails.distributions.optimise import (
 
 ROBUST, PLAIN_IF_SOUND = 3, 4
 """Modes beside `optimise`'s: this estimator, or maximum likelihood unless that looks wrong."""
-POOR_AGREEMENT = 0.005
-"""Below this `agreement`, users are told."""
+POOR_AGREEMENT = 0.002
+"""Below this `agreement`, which about 1 sound fit in 100 falls short of, users are told."""
 
 # Chosen on held-out years of real rivers: see benchmarks/real.
 MAXIMA_PRIOR, PEAKS_PRIOR = (0.7, 1.5), (0.3, 0.8)
@@ -68,7 +68,7 @@ class Outcome(NamedTuple):
     """How many of the smallest maxima were censored."""
     prior: ShapePrior
     changed_course: bool
-    """Whether a fit was made and given up."""
+    """Whether a fit was made and given up as clearly wrong."""
     was_at_bound: bool
     """Whether that was maximum likelihood with the shape at its bound."""
 
@@ -136,7 +136,7 @@ def estimate_by(
         if mode < ROBUST or (
             status == CONVERGED
             and theta[SHAPE] < limit
-            and (kind != SORTED_MAXIMA or agreement(rows, family, theta) >= _AGREES / 2)
+            and (kind != SORTED_MAXIMA or agreement(rows, family, theta) >= POOR_AGREEMENT)
         ):
             return Outcome(loglik, status, 0, WEAK_PRIOR, False, False)
         tried, at_bound = True, status == AT_BOUND
@@ -155,11 +155,14 @@ def estimate_by(
         if status != USED_PENALTY:
             continue
         agrees = agreement(rows, family, trial) if kind == SORTED_MAXIMA else 1.0
+        tried = tried or (course == 0 and agrees < POOR_AGREEMENT)
         if agrees > 2 * best:
             best = agrees
             gradient, hessian = np.empty(trial.size), np.empty((trial.size, trial.size))
             loglik = evaluate(likelihood, trial, np.bool_(False), gradient, hessian)
-            outcome = Outcome(loglik, status, number, prior, tried or course > 0, at_bound)
+            outcome = Outcome(
+                loglik, status, number, prior, tried and (course > 0 or mode != ROBUST), at_bound
+            )
             for entry in range(theta.size):
                 theta[entry] = trial[entry]
         if best >= _AGREES:

@@ -55,7 +55,10 @@ def conformal_scores(scores: np.ndarray) -> list[float | None]:
         for at in np.flatnonzero(CONFORMAL_RATES * count < _ENOUGH_BEYOND):
             half = -np.expm1(np.log1p(-CONFORMAL_RATES[at]) / 2)
             asked = np.log([tail.rate / half]), False, -ndtri([half / 2])
-            limit = tail.threshold + unit * profile_limits(likelihood, theta, False, *asked)[0, 0]
+            limit = (
+                tail.threshold
+                + unit * profile_limits(likelihood, theta, False, False, *asked)[0, 0]
+            )
             if np.isfinite(limit):
                 bounds[at] = limit
     return [float(bound) if bound < np.inf else None for bound in np.maximum.accumulate(bounds)]
