@@ -232,7 +232,7 @@ def _fields(frame: pd.DataFrame, first: Any) -> dict[Any, str]:
             return found
     repeats = is_year or len(frame) < 3 or not frame[first].iloc[:1000].is_unique
     for name, column in frame.items():
-        for role, form in ("clock", CLOCK_CELL), ("zone", ZONE_CELL):
+        for role, form in ("clock", f"(?=.*[:a-z]){CLOCK_CELL}"), ("zone", ZONE_CELL):
             is_due = repeats if role == "clock" else re.search(r"(?i)tz|zone", str(name))
             if is_due and not _is_numeric(column) and role not in found.values():
                 cells = [re.fullmatch(form, str(cell).strip().lower()) for cell in _sample(column)]
@@ -269,7 +269,7 @@ def _counts(frame: pd.DataFrame, coarser: list[Any], name: Any, role: str) -> bo
         return bool(values.max() > 27 if role == "day" else values.min() >= 1)
     if role == "hour" and (values.min() > 600 or (values.max() > 24 and any(values % 100 > 59))):
         return False
-    reach = {"month": 2, "day": 28, "day of year": 100, "hour": 12, "minute": 30}[role]
+    reach = {"month": 2, "day": 28, "day of year": 365, "hour": 12, "minute": 30}[role]
     steps = np.diff(values)[still]
     return bool(values.max() >= reach and 3 * steps.size > len(values) and _in_order(steps))
 

@@ -61,7 +61,7 @@ def candidates(record: Record, ordered: np.ndarray, above: Callable[[float], Pea
     while True:
         # Halfway between two distinct values, which is where rounded values change.
         exceeding = np.count_nonzero(ordered[:count] > ordered[count])
-        if exceeding and (not found or exceeding > found[-1].exceedances.size):
+        if exceeding and (not found or ordered[exceeding - 1] < found[-1].threshold):
             found.append(above(float(ordered[exceeding - 1] + ordered[exceeding]) / 2))
         reached = exact(found[-1]) if found else 0
         # In a seasonal or persistent series, a low threshold joins whole seasons into clusters.
@@ -76,6 +76,9 @@ def candidates(record: Record, ordered: np.ndarray, above: Callable[[float], Pea
     top = exact(found[-1])
     years = record.length if record.in_years else 0
     fewest = min(top, max(top / 8, _ENOUGH, min(years, top / 2)))
+    if record.capped is not None:
+        # A short stretch under a large pile fits well, but says nothing about the shape.
+        fewest = min(top, max(fewest, 2 * above(float(ordered[0])).peaks.size))
     return [peaks for peaks in reversed(found) if exact(peaks) >= fewest]
 
 
