@@ -39,8 +39,11 @@ def decoded(raw: "xr.Dataset") -> "xr.Dataset":
     return dataset
 
 
-def within_valid_range(field: Any) -> Any:
-    """A variable with NaN outside the range that it declares. A large one stays lazy."""
+def within_valid_range(field: Any, counted: bool = True) -> Any:
+    """A variable with NaN outside the range that it declares. A large one stays lazy.
+
+    Unless what is left out is to be `counted`, nothing is computed.
+    """
     if field.attrs.keys().isdisjoint(_LIMITS) or field.dtype.kind not in "iuf":
         return field
     attrs, packing = dict(field.attrs), field.encoding
@@ -50,10 +53,10 @@ def within_valid_range(field: Any) -> Any:
     if is_whole and {"scale_factor", "add_offset"} & packing.keys():  # The range is packed too.
         scale, offset = packing.get("scale_factor", 1), packing.get("add_offset", 0)
         low, high = sorted(float(end * scale + offset) for end in (low - 0.5, high + 0.5))
-    is_large = field.size > _MOST_COUNTED
+    counted = counted and field.size <= _MOST_COUNTED
     field = field.chunk("auto") if field.size > _MOST_COUNTED / 64 else field
     outside = (field < low) | (field > high)
-    count = "any" if is_large else f"{int(outside.sum()):,}"
+    count = f"{int(outside.sum()):,}" if counted else "any"
     attrs = {key: value for key, value in attrs.items() if key not in _LIMITS}
     if count != "0":
         range_ = f"its valid range, {low:g} to {high:g}"

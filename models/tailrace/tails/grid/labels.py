@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tailrace.data.notes import LEFT_OUT
 from tailrace.tails.grid.cells import STATUS_MEANINGS
 from tailrace.typing import xr
 
@@ -32,7 +33,7 @@ _OTHER_QUANTITIES = (*_UNITLESS, "scale", "status", "return_period")
 # A reader would mask or rescale levels by these, and levels lie beyond the data by design.
 _ABOUT_STORED_VALUES = (
     *("valid_min", "valid_max", "valid_range", "actual_range", "ancillary_variables"),
-    *("_FillValue", "missing_value", "scale_factor", "add_offset", "cell_methods"),
+    *("_FillValue", "missing_value", "scale_factor", "add_offset", "cell_methods", LEFT_OUT),
 )
 
 

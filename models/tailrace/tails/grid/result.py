@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
+from tailrace.data.conventions import within_valid_range
 from tailrace.data.names import find_name
 from tailrace.data.notes import listed, shown
 from tailrace.data.series import as_floats, as_series
@@ -305,6 +306,7 @@ def fit_grid(
         raise InputError("the grid is empty")
     if taken := [name for name in _RESERVED if name in field.dims and name != dim]:
         raise InputError(f"rename the grid's dimension {listed(taken)}: answers use that name")
+    field = within_valid_range(field, counted=False)
     # The times are read just as they would be from any one cell.
     along = {dim: field[dim].variable} if dim in field.coords else {}
     times = as_series(xr.DataArray(np.zeros(field.sizes[dim]), along, [dim])).times
