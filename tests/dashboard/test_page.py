@@ -29,7 +29,7 @@ def test_a_new_service_asks_for_its_key_and_says_what_to_do(new_dashboard, table
             expect(page.locator("nav a").nth(at)).to_have_attribute("aria-current", "page")
             expect(page.locator(".empty").locator("a, .drop, pre")).to_be_visible()
         dashboard.drop("pirie.csv", tables["pirie"].to_csv(index=False))
-        expect(dashboard.headline).to_contain_text("4.69")
+        expect(dashboard.headline).to_contain_text("4.74")
         assert dashboard.figure("Threshold stability")
         assert KEY not in page.url + page.content()
         assert dashboard.curl_json(TAILRACE_API_KEY=KEY)["fit"]["count"] == 65

@@ -51,4 +51,6 @@ def test_stored_state_answers_as_it_did(release, kept_in, tmp_path):
         server = stack.enter_context(Server(home, "--no-worker", redis_url=url))
         for line in (release / "answers.jsonl").read_text().splitlines():
             method, path, body, answer = json.loads(line)
+            if path == "/v1/return-levels":  # a release may choose another default estimator
+                body["estimator"] = answer["settings"]["estimator"]
             assert_holds(server.call(method, path, json=body), answer, path)

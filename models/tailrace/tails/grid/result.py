@@ -306,7 +306,7 @@ def fit_grid(
         raise InputError("the grid is empty")
     if taken := [name for name in _RESERVED if name in field.dims and name != dim]:
         raise InputError(f"rename the grid's dimension {listed(taken)}: answers use that name")
-    field = within_valid_range(field, counted=False)
+    field = within_valid_range(field)
     # The times are read just as they would be from any one cell.
     along = {dim: field[dim].variable} if dim in field.coords else {}
     times = as_series(xr.DataArray(np.zeros(field.sizes[dim]), along, [dim])).times
