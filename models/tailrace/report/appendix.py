@@ -65,7 +65,8 @@ def _candidates(fit: Fit, answer: LevelsAnswer) -> Iterator[Table]:
 
 def _rivals(fit: Fit) -> list[FitSettings]:
     # These fits rest on more than the list of their extremes.
-    if fit.covariates or fit.distribution == "r_largest" or runs_dry(fit):
+    is_capped = any(warning.code == "capped_values" for warning in fit.warnings)
+    if is_capped or fit.covariates or fit.distribution == "r_largest" or runs_dry(fit):
         return []
     shared = fit.given.model_dump(include=_ABOUT_THE_RECORD, exclude_defaults=True)
     if fit.exceedances is None:

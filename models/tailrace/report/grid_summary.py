@@ -24,6 +24,12 @@ from tailrace.tails.grid.result import GridFit, with_defaults
 from tailrace.tails.settings import LevelQuery
 from tailrace.typing import xr
 
+_COLUMNS = {
+    "minimum": "Lowest",
+    "median": "Median",
+    "maximum": "Highest",
+    "median_predictive_level": "Median to design to",
+}
 _STATUS_WORDS = {
     "ok": "fitted",
     "penalised": "fitted with a penalty on the shape",
@@ -45,10 +51,12 @@ def grid_answer(grid: GridFit, results: "xr.Dataset", query: LevelQuery) -> dict
     statuses = variable(results, "status").to_numpy().ravel()
     counts = np.bincount(statuses, minlength=len(STATUS_MEANINGS)).tolist()
     levels, rows = variable(results, "level"), []
-    for period, values in zip(levels["period"].to_numpy(), levels.to_numpy(), strict=True):
-        known = values[np.isfinite(values)]
+    maps = levels["period"], levels, variable(results, "predictive_level")
+    for period, values, design in zip(*(part.to_numpy() for part in maps), strict=True):
+        known, design = values[np.isfinite(values)], design[np.isfinite(design)]
         spread = np.quantile(known, [0, 0.5, 1]).tolist() if known.size else [None] * 3
         named = dict(zip(("minimum", "median", "maximum"), spread, strict=True))
+        named["median_predictive_level"] = float(np.median(design)) if design.size else None
         rows.append({"period": float(period), "cells": known.size, **named})
     notices = _typical_notices(grid, results, with_defaults(grid, query))
     return {
@@ -96,17 +104,18 @@ def summarise_grid(grid: GridFit, answer: dict[str, Any]) -> Summary:
         headline = (
             f"The {name}{subject} runs from {number(row['minimum'])} to "
             f"{number(row['maximum'])}{suffix},",
-            f"with a median of {number(row['median'])}.",
+            f"with a median of {number(row['median'])} (best estimates). The median level to "
+            f"design to is {number(row['median_predictive_level'])}.",
         )
     else:
         headline = f"No cell has a {name}{subject}.", ""
     cells = [
         [brief(r["period"], 4)]
-        + [number(r[key]) if r["cells"] else "none" for key in ("minimum", "median", "maximum")]
+        + [number(r[key]) if r["cells"] else "none" for key in _COLUMNS]
         + [f"{r['cells']:,}"]
         for r in rows
     ]
-    headers = [f"Period ({unit})", "Lowest", "Median", "Highest", "Cells"]
+    headers = [f"Period ({unit})", *_COLUMNS.values(), "Cells"]
     sizes = grid.status.sizes
     facts = [
         ("Model", DISTRIBUTIONS[grid.distribution]),

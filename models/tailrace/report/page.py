@@ -56,13 +56,18 @@ def fit_panels(fit: Fit, query: LevelQuery) -> list[Panel]:
 
 def grid_panels(grid: GridFit, results: "xr.Dataset", summary: Summary) -> list[Panel]:
     row = summary.tables[0].main_row
-    level, lower, upper = (
-        variable(results, name)[row] for name in ("level", "ci_lower", "ci_upper")
+    level, design, lower, upper = (
+        variable(results, name)[row]
+        for name in ("level", "predictive_level", "ci_lower", "ci_upper")
     )
     name = level_name(float(level["period"]), grid.period_unit, grid.given.tail)
     width = (upper - lower).assign_attrs(level.attrs)
     return [
         Panel(partial(cell_map, level, f"The {name}"), "Cells without a level are left blank."),
+        Panel(
+            partial(cell_map, design, "The level to design to"),
+            "It allows for each fit's uncertainty.",
+        ),
         Panel(
             partial(cell_map, width, "Width of its interval"),
             "Differences between cells that are smaller than this may be chance. Unbounded "
