@@ -133,4 +133,4 @@ def test_a_grid_has_a_report(dims, kind):
     field = xr.DataArray(values, {"year": np.arange(1980, 2020)}, ("year", *dims), "rain")
     page = Page(report_html(tailrace.fit_gev(field, dim="year")))
     assert page.text.startswith("The 100-year level of rain runs from")
-    assert [figure["data"][0]["type"] for figure in page.figures] == [kind] * 3
+    assert [figure["data"][0]["type"] for figure in page.figures] == [kind] * 4
