@@ -31,10 +31,20 @@ def test_a_fit_answers_as_a_local_one(client, tables):
         assert (fit.distribution, fit.period_unit, fit.count) == ("gev", "years", 65)
         assert fit.shape == pytest.approx(local.shape)
         found, expected = fit.return_level([10, 100], 0.9), local.return_level([10, 100], 0.9)
-        for field in ("period", "level", "ci_lower", "ci_upper", "annual_probability"):
+        for field in (
+            "period",
+            "level",
+            "ci_lower",
+            "ci_upper",
+            "annual_probability",
+            "predictive_level",
+        ):
             assert_allclose(getattr(found, field), getattr(expected, field))
-        assert fit.return_level(100).level == pytest.approx(4.69, abs=0.005)
-        assert_allclose(fit.return_period([4.5, 9]), [local.return_period(4.5), np.inf])
+        assert fit.return_level(100).level == pytest.approx(local.return_level(100).level)
+        assert_allclose(fit.return_period([4.5, 9]), local.return_period([4.5, 9]))
+    assert client.fit(levels, distribution="gev").return_period(9) == np.inf
+    short = client.fit(VALUES, threshold=np.quantile(VALUES, 0.9)).return_level([2, 1000])
+    assert short[["level", "ci_upper"]].isna().to_numpy().tolist() == [[True] * 2, [False] * 2]
     fit, local = (
         side.fit(-VALUES, distribution="gpd", tail="lower") for side in (client, tailrace)
     )

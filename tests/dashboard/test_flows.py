@@ -21,7 +21,7 @@ def test_from_a_dropped_file_to_a_moved_threshold(dashboard):
     frame.index = pd.date_range("1914", periods=len(frame), name="day")
 
     dashboard.open("levels?dataset=pirie")
-    expect(dashboard.headline).to_contain_text("100-year level of SeaLevel is 4.69")
+    expect(dashboard.headline).to_contain_text("100-year level of SeaLevel is 4.74")
     expect(dashboard.control("Threshold")).to_be_hidden()
     dashboard.drop("pirie.csv", frame.round(3).to_csv())
     expect(dashboard.control("Data set")).to_have_value("pirie-2")

@@ -9,6 +9,7 @@ import xarray as xr
 from scipy import stats
 
 import tailrace
+from tailrace.tails.distributions.likelihood import WEAK_PRIOR
 from tailrace.tails.fit.answer import levels_answer
 from tailrace.tails.settings import LevelQuery
 from tests.tails.samples import codes, daily, english_rain, gev, gpd, port_pirie, within_binomial
@@ -68,7 +69,7 @@ def test_named_models_give_the_published_fits():
 def test_a_fit_that_misses_the_largest_values_changes_course_or_says_so():
     ordinary = stats.norm(100, 10).ppf((np.arange(56) + 0.5) / 56)
     sample = np.append(ordinary, [300, 320, 350, 400])
-    assert "refitted" in codes(annual(sample))
+    assert annual(sample).model.likelihood.prior == WEAK_PRIOR
     assert "poor_fit" in codes(tailrace.fit(sample, distribution="gumbel"))
 
 
