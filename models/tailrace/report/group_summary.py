@@ -128,7 +128,9 @@ def _warnings(answer: Mapping[str, Any]) -> list[str]:
         found = group.get("warnings", [{"code": group["status"], "message": group.get("message")}])
         for warning in {warning["code"]: warning for warning in found}.values():
             if warning not in answer["warnings"]:
-                kinds.setdefault(warning["code"], []).append((name, warning["message"]))
+                kinds.setdefault(warning["code"].replace("_", " "), []).append(
+                    (name, warning["message"])
+                )
     return [printable(warning["message"]) for warning in answer["warnings"]] + [
         printable(
             f"{code} in {some_names([name for name, _ in each])}. In {each[0][0]}: {each[0][1]}"
