@@ -347,3 +347,20 @@ def test_two_versions_of_one_place_are_one_series(tmp_path):
     values = np.column_stack([DAILY.mask(is_late), DAILY.where(is_late)])
     dataset = xr.Dataset({"q": (("time", "expver"), values)}, {"time": DAILY.index})
     assert_gives(as_series(saved(dataset, tmp_path)), DAILY)
+
+
+def test_ghcn_without_a_header_loses_the_values_that_failed_a_check():
+    row = "XX000000001,{t:%Y%m%d},PRCP,{v},,,7,0700"
+    text, kept = marked(DAILY, [0, 700], row, row.replace(",,,7", ",,G,7"))
+    text += lines(DAILY, row.replace("PRCP", "TMAX"))
+    series = found(text, "column_4", where="column_3=PRCP")
+    assert_gives(series, kept)
+    assert "Left out 2 of the values" in dict(series.notices)["disowned_values"]
+    assert_gives(found(text, "column_4", where="column_3=PRCP", keep_codes=True), DAILY)
+
+
+def test_a_station_number_in_the_header_is_no_value():
+    text = lines(YEARLY, "{t.year},{v},7", ",4100,4200\n")
+    assert_gives(found(text, "4100"), YEARLY)
+    with pytest.raises(InputError, match="the columns are '4100', '4200'"):
+        found(text, "column_2")

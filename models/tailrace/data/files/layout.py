@@ -22,6 +22,8 @@ _TIME_FORMS = {
     "year": r"(1[5-9]|20)\d\d",
     "date": r"(1[5-9]|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?|1\d{9}(\.?\d+)?",
 }
+# GHCN by year or station: station, date, element, value, three flags and the hour.
+_GHCN_ROW = re.compile(r"[A-Z]{2}[\w-]{9},\d{8},\w{4},-?\d+(\.\d+)?(,\w?){3},\d*")
 _UNIT = re.compile(
     r"\d+[sdn]|[(\[].*[)\]]|[-=_: ]+|units?|%|(yy|dd|mm|hh)[-/.: ymdhs]{3,}|utc|ts|rn"
     f"|{cells.UNIT}"
@@ -275,6 +277,8 @@ def _invented_names(data: list[Row], kinds: dict[int, str], preamble: list[str])
     for number in re.findall(r"(?i)column (\d{1,3})\b.{0,60}flag", "\n".join(preamble)):
         if 1 < int(number) <= len(invented):
             invented[int(number) - 1] = f"column_{number}_flag"
+    if data and _GHCN_ROW.fullmatch(",".join(data[0])):
+        return [*invented[:5], "qflag", *invented[6:]]
     values = [at for at, kind in kinds.items() if kind == "number" and invented[at:][:1] == [""]]
     if len(values) == 1:
         invented[values[0]] = "value"
