@@ -120,23 +120,16 @@ def as_fields(variable: "xr.DataArray") -> Fields:
             "and one or two for their places: select from the others"
         )
     array = within_valid_range(array)
-    values, notices = _checked_values(array.to_numpy(), label)
+    values = np.array(array, dtype=np.float64, order="C")
+    if (infinite := np.isinf(values)).any():
+        raise InputError(f"{label}, row {np.argwhere(infinite)[0, 0] + 1}: a value is infinite")
+    codes = find_codes(values.ravel(), in_memory=True)
+    values[np.isin(values, list(codes.missing))] = np.nan
     array, times = array.copy(data=values), _times(array, label)
     if times is not None:
         order = np.argsort(times, kind="stable")
         array, times = array[order], times[order]
-    return Fields(array, times, [*notes_of(array).about(), *notices])
-
-
-def _checked_values(given: np.ndarray, label: str) -> tuple[np.ndarray, list[Notice]]:
-    """Fields as float64, with NaN for an evident missing-value code such as -9999."""
-    values = np.array(given, dtype=np.float64, order="C")
-    if np.isinf(values).any():
-        row = np.unravel_index(np.isinf(values).argmax(), values.shape)[0]
-        raise InputError(f"{label}, row {row + 1}: a value is infinite")
-    codes = find_codes(values.ravel(), in_memory=True)
-    values[np.isin(values, list(codes.missing))] = np.nan
-    return values, codes.notices(label)
+    return Fields(array, times, [*notes_of(array).about(), *codes.notices(label)])
 
 
 def _times(array: "xr.DataArray", label: str) -> np.ndarray | None:
@@ -161,16 +154,12 @@ def _times(array: "xr.DataArray", label: str) -> np.ndarray | None:
 
 def _placed(dataset: "xr.Dataset") -> "xr.Dataset":
     """Files often hold the places of stations, and a map's projection, as variables."""
-    timed = {dim for dim in dataset.dims if names.names_time(dim)}
-    widest = max((variable.ndim for variable in dataset.data_vars.values()), default=0)
-    rows = timed | {row_dimension(v) for v in dataset.data_vars.values() if v.ndim == widest > 0}
-    return dataset.set_coords(
-        [
-            name
-            for name, variable in dataset.data_vars.items()
-            if not variable.ndim or (axis_of(name) and not rows & set(variable.dims))
-        ]
-    )
+    fields = dataset.data_vars
+    widest = max((variable.ndim for variable in fields.values()), default=0)
+    rows = {dim for dim in dataset.dims if names.names_time(dim)}
+    rows |= {row_dimension(v) for v in fields.values() if v.ndim == widest > 0}
+    places = [name for name in fields if axis_of(name) and rows.isdisjoint(fields[name].dims)]
+    return dataset.set_coords(places + [name for name in fields if not fields[name].ndim])
 
 
 def _stations(table: Any, coordinates: Any) -> "xr.DataArray":
@@ -189,12 +178,8 @@ def _stations(table: Any, coordinates: Any) -> "xr.DataArray":
     if index.dtype.kind == "M" or names.names_time(index.name):
         rows = "year" if index.dtype.kind in "iu" and index.max() <= 9999 else "time"
     located = {name: ("station", column[known].to_numpy()) for name, column in places.items()}
-    return xr.DataArray(
-        values,
-        {rows: np.asarray(index), "station": known, **located},
-        (rows, "station"),
-        name="value",
-    )
+    coords = {rows: np.asarray(index), "station": known, **located}
+    return xr.DataArray(values, coords, (rows, "station"), name="value")
 
 
 def _places(coordinates: Any, stations: set[str]) -> "pd.DataFrame":
@@ -208,10 +193,8 @@ def _places(coordinates: Any, stations: set[str]) -> "pd.DataFrame":
     labels = [table.index, *(table[name].astype(str) for name in table.columns)]
     table = table.set_axis(list(max(labels, key=lambda found: len(stations & set(found)))))
     places = table.loc[table.index.isin(stations), place_columns(table.columns)]
-    if places.index.has_duplicates:
-        raise InputError(
-            f"coordinates names {listed(places.index[places.index.duplicated()])} twice"
-        )
+    if len(repeated := places.index[places.index.duplicated()]):
+        raise InputError(f"coordinates names {listed(repeated)} twice")
     try:
         return places.astype(float)
     except (ValueError, TypeError):

@@ -24,14 +24,12 @@ def as_frame(data: Any) -> pd.DataFrame:
     A pandas frame is returned as it is. Polars and Arrow have no index, so their first column of
     datetimes becomes one. An array's columns are numbered from 0.
     """
-    if isinstance(data, pd.DataFrame):
-        frame = data
-    elif isinstance(data, pd.Series):
-        frame = data.to_frame()
-    elif is_partitioned(data):
+    if is_partitioned(data):
         raise InputError(
             "a Dask frame or a folder of Parquet files is fitted by group: set by (--by)"
         )
+    if isinstance(data, pd.DataFrame | pd.Series):
+        frame = data if isinstance(data, pd.DataFrame) else data.to_frame()
     elif is_xarray(data):
         frame = _from_xarray(data)
     elif hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
@@ -61,13 +59,9 @@ def with_labels(frame: pd.DataFrame) -> pd.DataFrame:
 
 def with_times(data: Any) -> pd.DataFrame:
     """`as_frame`, with a column of dates or years moved to the index, as the reader does."""
-    frame = as_frame(data)
-    frame = with_labels(frame)
-    if (
-        KEY in frame.attrs
-        or frame.index.dtype.kind not in "iu"
-        or names.names_time(frame.index.name)
-    ):
+    frame = with_labels(as_frame(data))
+    index = frame.index
+    if KEY in frame.attrs or index.dtype.kind not in "iu" or names.names_time(index.name):
         return frame
     return TimeAxis().index(frame, lambda row: f"row {row}", notes_of(frame))
 
@@ -105,13 +99,11 @@ def note_unused(frame: pd.DataFrame, used: Iterable[Any]) -> tuple[Notice, ...]:
     """A warning that names the numeric columns which an automatic choice of `used` left out."""
     known = set(map(str, used))
     unused = [name for name in _numeric_names(frame) if str(name) not in known]
-    if not unused:
-        return ()
     message = (
         f"Left out as identifiers, flags or constants: {listed(unused, len(unused))}. "
         "To fit one of them, name it with column."
     )
-    return (Notice("unused_column", message),)
+    return (Notice("unused_column", message),) if unused else ()
 
 
 def pick_variable(dataset: Any, name: str | None) -> Any:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -13,25 +13,10 @@ _YEAR = re.compile(
     r"((water|hydro\w*|calendar|kalender|abfluss|wasser) ?)?(years?|yr|yyyy|yy|jahr)|wy"
     r"|(annee|ann?o)( h[iy]dro\w+)?|jaar"
 )
-_DATE = re.compile(
-    r"\b(dates?|datetime|timestamp|datum|dt|fecha|yyyymmdd|yearmoda|time (utc|gmt))\b|^day$"
-)
 _TIME = re.compile(r"^(time|times|t|ts|zeit|epoch|unix ?time)( (utc|gmt|s|ms|stamp))?$")
-_BOOKKEEPING = re.compile(r"modif|updated|created|retrieved|exported|\bprod\b")
-_QUANTITY = re.compile(
-    r"(param(eter)?|statistic)( (cd|code|id))?|element|data type|peak code|unit of measure"
-)
 _IDENTIFIER = re.compile(
     r"(.* )?(id|no|nr)|station|stn|site|staid|souid|wban|usaf|index|row ?names?|unnamed \d+"
     r"|(station|site) (number|code)|agency cd|eor"
-)
-_COORDINATES = ("lat", "latitude", "lon", "longitude")
-# Endings that measurements have too: air quality, soil Cd, roadside NO, a price index.
-_AMBIGUOUS = re.compile(r"(?!site |station )(.* )?(quality|cd|no|index)")
-_RECORD = re.compile(
-    r"((code|num|numero) )?(station|stn|site|gau?ge|staid|poste|member|machine|host|sensor|device"
-    r"|ticker|river|catchment|buoy|turbine|(monitoring )?location(?= id)|level 0)s?"
-    r"( ?(id|no|nr|number|code|name|reference))?"
 )
 DAYS_IN_TOTAL = r"period over which .*|days of accumulation.*|accumulat\w+ (days|period).*"
 _FLAG = re.compile(
@@ -64,41 +49,38 @@ def names_year(name: Any) -> bool:
     return _YEAR.fullmatch(_without_unit(name)) is not None
 
 
-def names_date(name: Any) -> bool:
-    return _DATE.search(plain(name)) is not None
-
-
 def names_time(name: Any) -> bool:
     return names_date(name) or names_year(name) or _TIME.match(plain(name)) is not None
 
 
-def names_bookkeeping(name: Any) -> bool:
-    """Whether a column of times says when rows were written, and not when they happened."""
-    return _BOOKKEEPING.search(plain(name)) is not None
+def _name_test(pattern: str) -> Callable[[Any], bool]:
+    form = re.compile(pattern)
+    return lambda name: form.fullmatch(plain(name)) is not None
 
 
-def names_quantity(name: Any) -> bool:
-    """Whether a column says what each row measures, such as a flow or a level."""
-    return _QUANTITY.fullmatch(plain(name)) is not None
-
-
-def names_record(name: Any) -> bool:
-    """Whether a column says whose record each row belongs to: a station's, a machine's."""
-    return _RECORD.fullmatch(plain(name)) is not None
+names_date = _name_test(
+    r".*\b(dates?|datetime|timestamp|datum|dt|fecha|yyyymmdd|yearmoda|time (utc|gmt))\b.*|day"
+)
+# Times that say when rows were written, and not when they happened.
+names_bookkeeping = _name_test(r".*(modif|updated|created|retrieved|exported|\bprod\b).*")
+# What each row measures, such as a flow or a level.
+names_quantity = _name_test(
+    r"(param(eter)?|statistic)( (cd|code|id))?|element|data type|peak code|unit of measure"
+)
+# Whose record each row belongs to: a station's, a machine's.
+names_record = _name_test(
+    r"((code|num|numero) )?(station|stn|site|gau?ge|staid|poste|member|machine|host|sensor|device"
+    r"|ticker|river|catchment|buoy|turbine|(monitoring )?location(?= id)|level 0)s?"
+    r"( ?(id|no|nr|number|code|name|reference))?"
+)
+names_coordinate = _name_test(r"lat(itude)?|lon(gitude)?")
+# Endings of flags and identifiers that measurements have too: air quality, soil Cd, roadside NO.
+is_ambiguous = _name_test(r"(?!site |station )(.* )?(quality|cd|no|index)")
 
 
 def names_identifier(name: Any) -> bool:
     # A lone NO is nitric oxide.
     return names_coordinate(name) or (name != "NO" and bool(_IDENTIFIER.fullmatch(plain(name))))
-
-
-def names_coordinate(name: Any) -> bool:
-    return plain(name) in _COORDINATES
-
-
-def is_ambiguous(name: Any) -> bool:
-    """Whether the name of a flag or an identifier could also be that of a measurement."""
-    return _AMBIGUOUS.fullmatch(plain(name)) is not None
 
 
 def names_bounds(name: Any) -> bool:
@@ -114,7 +96,7 @@ def find_name(wanted: Any, names: Iterable[Any], kind: str = "column") -> Any:
     names = names if isinstance(names, dict) else list(names)  # A dict finds exact names quickly.
     if wanted in names:
         return wanted
-    for simplify in (_trimmed, plain, _without_unit):
+    for simplify in (lambda name: str(name).strip().casefold(), plain, _without_unit):
         matches = [name for name in names if simplify(name) == simplify(wanted)]
         if len(matches) == 1:
             return matches[0]
@@ -131,10 +113,6 @@ def pick_field(found: Mapping[str, Any], name: str | None, option: str) -> str:
     if len(widest := [key for key, variable in found.items() if variable.ndim == most]) != 1:
         raise InputError(f"name the variable to use with `{option}`: one of {listed(found)}")
     return widest[0]
-
-
-def _trimmed(name: Any) -> str:
-    return str(name).strip().casefold()
 
 
 def _without_unit(name: Any) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypedDict
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from tailrace.schema import Count, Options
 
@@ -15,13 +15,32 @@ _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semic
 
 
 def _as_words(value: Any) -> Any:
-    if isinstance(value, str):
-        return tuple(word.strip() for word in value.split(","))
-    if isinstance(value, int | float):
-        return (str(value),)
+    if isinstance(value, str | int | float):
+        return tuple(word.strip() for word in str(value).split(","))
     if isinstance(value, list | tuple):
         return tuple(word for item in value for word in _as_words(str(item)))
     return value
+
+
+def _one_character(given: str) -> str:
+    mark = _DELIMITER_NAMES.get(given.lower(), given)
+    if len(mark) != 1 or not (mark == "\t" or " " <= mark <= "~") or mark == '"':
+        raise ValueError("should be one ASCII character, or tab, space, comma or semicolon")
+    return mark
+
+
+def _known_encoding(given: str) -> str:
+    try:
+        "a".encode(given or "utf-8").decode(given or "utf-8", "replace")
+    except (LookupError, ValueError):
+        raise ValueError("is not a known text encoding") from None
+    return given
+
+
+def _conditions(given: tuple[str, ...]) -> tuple[str, ...]:
+    if not all("=" in condition for condition in given):
+        raise ValueError("should look like column=value")
+    return given
 
 
 OptionText = Annotated[str, Field(max_length=500)]
@@ -35,9 +54,9 @@ class ReadOptions(Options):
     """Order of day, month and year in dates such as 01/02/2024."""
     decimal: DecimalMark | None = None
     """The decimal mark in numbers such as 1,234. The other mark then groups thousands."""
-    delimiter: OptionText | None = None
+    delimiter: Annotated[OptionText, AfterValidator(_one_character)] | None = None
     """The character between fields, or `tab`, `space`, `comma`, `semicolon`."""
-    encoding: OptionText | None = None
+    encoding: Annotated[OptionText, AfterValidator(_known_encoding)] | None = None
     """The text encoding, such as `utf-8` or `cp1252`."""
     header_row: Annotated[Count, Field(ge=0, le=1000)] | None = None
     """The line or sheet row that holds the column names, from 1. 0 says that there is none."""
@@ -49,37 +68,11 @@ class ReadOptions(Options):
     """More words or numbers that stand for a missing value, such as `-1,M`."""
     keep_codes: bool = False
     """Keep numbers that look like missing-value codes, such as -999, and historic peaks."""
-    where: Words = ()
+    where: Annotated[Words, AfterValidator(_conditions)] = ()
     """Keep only the rows that match each `column=value`, such as `ELEMENT=PRCP`."""
     changes: ChangeKind | None = None
     """Read each value's change from the row before: `relative` or `log` for prices, `difference`,
     or `counter` for the increase per second of a count that may be reset."""
-
-    @field_validator("delimiter")
-    @classmethod
-    def _one_character(cls, given: str | None) -> str | None:
-        if given is None:
-            return None
-        mark = _DELIMITER_NAMES.get(given.lower(), given)
-        if len(mark) != 1 or not (mark == "\t" or " " <= mark <= "~") or mark == '"':
-            raise ValueError("should be one ASCII character, or tab, space, comma or semicolon")
-        return mark
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, given: str | None) -> str | None:
-        try:
-            "a".encode(given or "utf-8").decode(given or "utf-8", "replace")
-        except (LookupError, ValueError):
-            raise ValueError("is not a known text encoding") from None
-        return given
-
-    @field_validator("where")
-    @classmethod
-    def _conditions(cls, given: tuple[str, ...]) -> tuple[str, ...]:
-        if not all("=" in condition for condition in given):
-            raise ValueError("should look like column=value")
-        return given
 
 
 class ReadArguments(TypedDict, total=False):

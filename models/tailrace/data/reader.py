@@ -20,7 +20,7 @@ from tailrace.data.files.columns import ColumnTyper, RawTable
 from tailrace.data.files.delimited import read_delimited
 from tailrace.data.files.json_rows import read_records, starts_as_json
 from tailrace.data.files.sheets import read_sheet
-from tailrace.data.files.source import Source, is_zarr, local_path, open_source, too_large
+from tailrace.data.files.source import Source, check_size, is_zarr, local_path, open_source
 from tailrace.data.groups import describe_stacking
 from tailrace.data.notes import KEY, listed
 from tailrace.data.options import ReadArguments, ReadOptions
@@ -84,7 +84,7 @@ def read(
         opened = open_source(source, settings.sheet, max_bytes, False, stack)
         if opened.format == "netcdf":
             return _open_netcdf(opened, path)
-        frame = next(_frames(opened, settings, whole=True), None)
+        frame = next(_frames(opened, ColumnTyper(settings), whole=True), None)
         if frame is None:
             raise InputError("changes needs two rows, and the file has one")
         frame.attrs[KEY]["stacked"] = describe_stacking(frame)
@@ -124,14 +124,12 @@ def read_chunks(
         opened = open_source(source, settings.sheet, None, True, stack)
         if opened.format == "netcdf":
             raise InputError("the file is a NetCDF grid, where a table is needed")
-        yield from _frames(opened, settings, False, strays_are_gaps)
+        yield from _frames(opened, ColumnTyper(settings, strays_are_gaps), whole=False)
 
 
-def _frames(
-    source: Source, options: ReadOptions, whole: bool, strays_are_gaps: bool = False
-) -> Iterator[pd.DataFrame]:
-    frames = _typed(_raw_tables(source, options, whole), ColumnTyper(options, strays_are_gaps))
-    return changes_of(frames, options.changes) if options.changes else frames
+def _frames(source: Source, typer: ColumnTyper, whole: bool) -> Iterator[pd.DataFrame]:
+    frames = _typed(_raw_tables(source, typer.options, whole), typer)
+    return changes_of(frames, kind) if (kind := typer.options.changes) else frames
 
 
 def _typed(tables: Iterator[RawTable], typer: ColumnTyper) -> Iterator[pd.DataFrame]:
@@ -190,6 +188,7 @@ def _open_netcdf(source: Source, path: Path | None) -> "xr.Dataset":
             return decoded(xr.open_dataset(path, **options))
         content = source.whole().read()
         with xr.open_dataset(content, create_default_indexes=False, **options) as dataset:
-            if source.max_bytes is None or dataset.nbytes <= source.max_bytes:
-                return decoded(xr.load_dataset(content, **options)).load()
-    raise too_large(source.max_bytes)
+            size = dataset.nbytes
+    check_size(size, source.max_bytes)
+    with _reporting(_GRID_ERRORS, "grid"):
+        return decoded(xr.load_dataset(content, **options)).load()

@@ -6,7 +6,6 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tailrace.data import names
 from tailrace.data.codes import SCREENED, find_codes
@@ -15,6 +14,7 @@ from tailrace.data.conventions import within_valid_range
 from tailrace.data.notes import KEY, Notes, Place, listed, notes_of, position, refuse_damaged, shown
 from tailrace.data.time.times import Times, as_times
 from tailrace.errors import InputError, Notice
+from tailrace.typing import Floats
 
 _PLAIN_TYPES = frozenset({float, int, type(None), np.float64})
 _lowest, _highest = np.fmin.reduce, np.fmax.reduce
@@ -23,7 +23,7 @@ _lowest, _highest = np.fmin.reduce, np.fmax.reduce
 class Series(NamedTuple):
     """Values in the order given, NaN where missing; times may repeat and need not be sorted."""
 
-    values: NDArray[np.float64]
+    values: Floats
     times: Times | None = None
     """`datetime64[us]`, in UTC if a zone was given, with no NaT. A plain year is its 1 January."""
     name: str | None = None
@@ -78,7 +78,7 @@ def pick_column(frame: Any, column: str | None) -> Series:
     return as_series(table[candidates[0]])
 
 
-def as_observations(values: Any, times: Any = None) -> tuple[NDArray[np.float64], Times | None]:
+def as_observations(values: Any, times: Any = None) -> tuple[Floats, Times | None]:
     """One or many points for a stream. Codes are kept, and numbers as times are Unix times."""
     if values is None or isinstance(values, float | int | np.generic):
         values, times = [values], times if times is None or np.ndim(times) else [times]
@@ -90,15 +90,13 @@ def as_observations(values: Any, times: Any = None) -> tuple[NDArray[np.float64]
     floats = as_floats(values)
     if times is None:
         return floats, None
-    stamps = as_times(times, epoch=True)
-    if stamps.size != floats.size:
-        raise InputError(f"there are {floats.size} values but {stamps.size} times")
+    stamps = _one_each(as_times(times, epoch=True), floats)
     if np.count_nonzero(missing := np.isnat(stamps)):
         raise InputError(f"times, {position(int(missing.argmax()))}: the time is missing")
     return floats, stamps
 
 
-def as_floats(values: Any, label: str = "values", *, finite: bool = True) -> NDArray[np.float64]:
+def as_floats(values: Any, label: str = "values", *, finite: bool = True) -> Floats:
     """A one-dimensional float64 array, NaN for None. Text, booleans and infinity are refused."""
     if type(values) is np.ndarray:
         array = values
@@ -129,15 +127,11 @@ def _label(name: str | None) -> str:
     return "values" if name is None else f"column {shown(name)}"
 
 
-def _from_objects(items: list[Any], label: str) -> NDArray[np.float64]:
+def _from_objects(items: list[Any], label: str) -> Floats:
     if not _PLAIN_TYPES.issuperset(map(type, items)):
         items = [None if type(item).__name__ == "NAType" else item for item in items]
-        wrong = [
-            row
-            for row, item in enumerate(items)
-            if isinstance(item, bool) or not isinstance(item, Real | Decimal | None)
-        ]
-        if wrong:
+        fits = (isinstance(x, Real | Decimal | None) and not isinstance(x, bool) for x in items)
+        if wrong := [row for row, is_number in enumerate(fits) if not is_number]:
             # Among numbers held as text, the cell to show is the one that is no number at all.
             row = next((row for row in wrong if not _spells_number(items[row])), wrong[0])
             cause = "is text, not a number" if isinstance(items[row], str) else "is not a number"
@@ -157,16 +151,13 @@ def _spells_number(item: Any) -> bool:
     return isinstance(item, str)
 
 
-def _infinite(values: NDArray[np.float64], label: str, place: Place) -> InputError:
+def _infinite(values: Floats, label: str, place: Place) -> InputError:
     row = int(np.argmax(np.isinf(values)))
     return InputError(f"{label}, {place(row)}: {values[row]} is not a finite number")
 
 
 def _screened(
-    values: NDArray[np.float64],
-    name: str | None,
-    notices: tuple[Notice, ...],
-    screened: bool = False,
+    values: Floats, name: str | None, notices: tuple[Notice, ...], screened: bool = False
 ) -> Series:
     """Infinity and codes both sit at an end of the range, so two reductions find either."""
     if values.size:
@@ -185,18 +176,18 @@ def _screened(
     return Series(values, None, name, notices)
 
 
-def _timed(series: Series, times: Any, notes: Notes, if_untimed: str | None = None) -> Series:
-    values, stamps = series.values, as_times(times, notes)
+def _one_each(stamps: Times, values: Floats) -> Times:
     if stamps.size != values.size:
         raise InputError(f"there are {values.size} values but {stamps.size} times")
-    untimed = np.isnat(stamps)
-    if untimed.any():
+    return stamps
+
+
+def _timed(series: Series, times: Any, notes: Notes, if_untimed: str | None = None) -> Series:
+    values, stamps = series.values, _one_each(as_times(times, notes), series.values)
+    if (untimed := np.isnat(stamps)).any():
         if (rows := np.flatnonzero(untimed & ~np.isnan(values))).size:
-            raise InputError(
-                if_untimed
-                or f"{_label(series.name)}, {position(rows[0])}: "
-                f"the value {values[rows[0]]:.10g} has no time"
-            )
+            cell = f"{_label(series.name)}, {position(rows[0])}"
+            raise InputError(if_untimed or f"{cell}: the value {values[rows[0]]:.10g} has no time")
         values, stamps = values[~untimed], stamps[~untimed]
     return Series(values, stamps, series.name, series.notices + notes.about())
 
@@ -217,7 +208,7 @@ def _own_times(values: Any, notes: Notes) -> Any:
         first = index[0]
         dated = hasattr(first, "year") or (isinstance(first, str) and looks_like_date(first))
         return index if dated else None
-    if index.name is not None and names.names_year(index.name):
+    if names.names_year(index.name):
         return index
     first, last = index.min(), index.max()
     if index.name is not None and not names.names_time(index.name):

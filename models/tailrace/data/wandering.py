@@ -19,22 +19,18 @@ def wandering(columns: Iterable[tuple[Any, np.ndarray]]) -> list[Any]:
 
 
 def note_wandering(found: list[Any]) -> list[Notice]:
-    if not found:
-        return []
     message = (
         f"The values of {listed(found)} wander like prices or totals, so their extremes are one "
         "or two long episodes. For moves from one time to the next, read the file with changes "
         "(--changes relative, log or difference)."
     )
-    return [Notice("wandering", message)]
+    return [Notice("wandering", message)] if found else []
 
 
 def note_counter(values: np.ndarray) -> list[Notice]:
     """A notice if the values hardly ever fall."""
-    if values.size < _FEWEST_VALUES:
-        return []
     rises, falls = np.sum(values[1:] > values[:-1]), np.sum(values[1:] < values[:-1])
-    if rises < 25 + 50 * falls:
+    if values.size < _FEWEST_VALUES or rises < 25 + 50 * falls:
         return []
     message = (
         "the values hardly ever fall, as in a counter: send its increases instead, or read the "

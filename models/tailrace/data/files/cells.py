@@ -81,10 +81,6 @@ def is_number(text: str) -> bool:
     return bool(_PLAIN.fullmatch(text)) or any(number == number for number in readings(text))
 
 
-def numbers_among(words: tuple[str, ...]) -> list[float]:
-    return [readings(word)[0] for word in words if is_number(word)]
-
-
 def split_unit(text: str) -> tuple[str, str]:
     """The number and the unit of a quantity such as 4.03 m; else the text, and no unit."""
     found = _QUANTITY.fullmatch(text)
@@ -155,10 +151,8 @@ def _cast(texts: Any) -> NDArray[np.float64] | None:
 
 
 def _all_match(texts: Any, pattern: str) -> bool:
-    return all(
-        pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py()
-        for part in (texts[:1000], texts)
-    )
+    matches = (pc.match_substring_regex(part, pattern) for part in (texts[:1000], texts))
+    return all(pc.all(found, min_count=0).as_py() for found in matches)
 
 
 def _parse_distinct(texts: Any, unit: str | None) -> ParsedColumn:
@@ -176,12 +170,9 @@ def _parse_distinct(texts: Any, unit: str | None) -> ParsedColumn:
     only_comma = counts[np.isnan(point) & ~np.isnan(comma)].sum()
     numbers = ParsedColumn(point, comma, codes, words, unit=unit)
     either = np.abs(point - comma) > 0
-    if only_point or only_comma:
+    # One 12,5 among hundreds like 1.586 is a slip, and proves nothing about them.
+    if max(only_point, only_comma) >= max(1, 0.01 * counts[either].sum()):
         numbers.mark = "." if only_point >= only_comma else ","
-        # One 12,5 among hundreds like 1.586 is a slip, and proves nothing about them.
-        if max(only_point, only_comma) >= 0.01 * counts[either].sum():
-            return numbers
-        numbers.mark = None
-    if either.any():
+    elif either.any():
         numbers.doubt = int(np.argmax(either[codes]))
     return numbers

@@ -1,5 +1,6 @@
 """Parquet and Arrow IPC, whose columns have types already."""
 
+import io
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from tailrace.data.files.columns import RawTable
 from tailrace.data.files.layout import MOST_COLUMNS, unique_names
-from tailrace.data.files.source import BLOCK_BYTES, Source, too_large
+from tailrace.data.files.source import BLOCK_BYTES, Source, check_size
 from tailrace.data.notes import KEY, Notes
 from tailrace.errors import InputError
 
@@ -32,14 +33,13 @@ def _open(source: Source) -> tuple[Any, Iterator[Any]]:
 
         file = pq.ParquetFile(source.whole())
         groups = map(file.metadata.row_group, range(file.num_row_groups))
-        if source.max_bytes and sum(group.total_byte_size for group in groups) > source.max_bytes:
-            raise too_large(source.max_bytes)
+        check_size(sum(group.total_byte_size for group in groups), source.max_bytes)
         rows = max(1, BLOCK_BYTES // 8 // max(8, file.metadata.num_columns))
         return file.schema_arrow, file.iter_batches(rows)
     if source.format == "arrow":
         file = pa.ipc.open_file(source.whole())
         return file.schema, map(file.get_batch, range(file.num_record_batches))
-    stream = pa.ipc.open_stream(source.buffered())
+    stream = pa.ipc.open_stream(io.BufferedReader(source))
     return stream.schema, iter(stream)
 
 
@@ -47,8 +47,7 @@ def _within_limit(batches: Iterator[Any], max_bytes: int | None) -> Iterator[Any
     size = 0
     for batch in batches:
         size += max(batch.nbytes, 8 * batch.num_rows * batch.num_columns)
-        if max_bytes is not None and size > max_bytes:
-            raise too_large(max_bytes)
+        check_size(size, max_bytes)
         yield batch
 
 

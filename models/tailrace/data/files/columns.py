@@ -20,8 +20,10 @@ from tailrace.data.options import DecimalMark, ReadOptions
 from tailrace.data.time.axis import TimeAxis, holds_dates
 from tailrace.data.time.calendars import unfold_days
 from tailrace.errors import InputError
+from tailrace.typing import Floats
 
 _SAMPLE = 200
+_NUMBER_TYPES = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
 _LISTED_FLAGS = re.compile(r"\d?(,\d?)+|0\d+")  # The USGS lists several, as in 2,5.
 # A number that shows its decimal mark: 47.25, 0,1234 or -999.000, but not 1.234 or 31.01.2024.
 _SHOWN_MARK = re.compile(r"(?<![\d.,])(?:\d+([.,])(?:\d\d|\d{4,})|-9{3,}([.,])0+)(?![\d.,])")
@@ -68,9 +70,7 @@ class ColumnTyper:
     def frame(self, raw: RawTable) -> pd.DataFrame:
         for condition in self.options.where:
             raw.keep(_matches(raw, condition))
-        columns = self._typed(raw)
-        frame = pd.DataFrame(columns, index=pd.RangeIndex(raw.rows.size), copy=False)
-        del columns
+        frame = pd.DataFrame(self._typed(raw), index=pd.RangeIndex(raw.rows.size), copy=False)
         frame = self._axis.index(frame, raw.place, raw.notes) if len(frame) else frame
         declared = flags.declared_codes(raw.preamble, frame.columns)
         for name in frame.columns:
@@ -119,10 +119,10 @@ class ColumnTyper:
             kind = "dates"
         elif {text.lower() for text in texts} <= {"true", "false"}:
             kind = "booleans"
-        elif _holds_text_labels(name, array, numbers, raw.delimiter):
+        elif _holds_text_labels(name, array, numbers, raw.delimiter) or (
+            not words and "m" in {text.lower() for text in texts}
+        ):
             kind = "text"
-        elif not words:
-            kind = "numbers" if "m" not in {text.lower() for text in texts} else "text"
         else:
             # A few levels, some of them words that recur, as in 0, 1, 2, 3+, are categories.
             strays = len(words) - len(numbers)
@@ -135,7 +135,7 @@ class ColumnTyper:
 
     def _numbers(
         self, name: str, numbers: cells.ParsedColumn, marks: set[Any], raw: RawTable
-    ) -> NDArray[np.float64] | None:
+    ) -> Floats | None:
         """The column's values, or None with a problem noted if a cell is not one number."""
         label = f"column {shown(name)}"
         mark = self.options.decimal or self._marks.get(name) or numbers.mark
@@ -172,9 +172,10 @@ class ColumnTyper:
         return values
 
     def _missing_codes(
-        self, name: str, values: NDArray[np.float64], declared: list[float], notes: Notes
+        self, name: str, values: Floats, declared: list[float], notes: Notes
     ) -> list[float]:
-        known, given = self._codes[name], cells.numbers_among(self.options.missing)
+        known = self._codes[name]
+        given = [cells.readings(word)[0] for word in self.options.missing if cells.is_number(word)]
         if not self.options.keep_codes:
             codes = find_codes(without_codes(values, given), declared)
             for code in known & set(codes.doubtful):
@@ -261,18 +262,15 @@ def _from_typed(array: Any) -> Any:
     kind = array.type
     if pa.types.is_dictionary(kind) and not pa.types.is_nested(kind.value_type):
         return _from_typed(pc.cast(array, kind.value_type))
-    if any(test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)):
+    if any(is_kind(kind) for is_kind in _NUMBER_TYPES):
         return pc.cast(array, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    if pa.types.is_null(kind):
-        return np.full(len(array), np.nan)
     if pa.types.is_boolean(kind):
         return pd.array(array, dtype="boolean") if array.null_count else np.asarray(array)
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
         # Arrow keeps zoned times in UTC, so dropping the zone converts them.
         return pc.cast(array, pa.timestamp("us"), safe=False).to_numpy(zero_copy_only=False)
-    return pd.array(
-        [None if cell is None else str(cell) for cell in array.to_pylist()], dtype="str"
-    )
+    texts = [None if cell is None else str(cell) for cell in array.to_pylist()]
+    return pd.array(texts, dtype="str")
 
 
 def _matches(raw: RawTable, condition: str) -> NDArray[np.bool_]:

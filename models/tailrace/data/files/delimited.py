@@ -146,19 +146,14 @@ def _regular_block(text: str, line: int, count: int, delimiter: str, width: int)
     """The fast way, for a block with one row on each line and as many fields in every row."""
     if delimiter == " " or f'{delimiter} "' in text:
         return None
+    size, types = 4 * len(text) + 1, {f"f{at}": pa.large_string() for at in range(width)}
+    read = arrow_csv.ReadOptions(autogenerate_column_names=True, use_threads=False, block_size=size)
+    parse = arrow_csv.ParseOptions(
+        delimiter=delimiter, ignore_empty_lines=False, newlines_in_values=True
+    )
+    convert = arrow_csv.ConvertOptions(check_utf8=False, column_types=types)
     try:
-        table = arrow_csv.read_csv(
-            pa.py_buffer(text.encode()),
-            arrow_csv.ReadOptions(
-                autogenerate_column_names=True, use_threads=False, block_size=4 * len(text) + 1
-            ),
-            arrow_csv.ParseOptions(
-                delimiter=delimiter, ignore_empty_lines=False, newlines_in_values=True
-            ),
-            arrow_csv.ConvertOptions(
-                check_utf8=False, column_types={f"f{at}": pa.large_string() for at in range(width)}
-            ),
-        )
+        table = arrow_csv.read_csv(pa.py_buffer(text.encode()), read, parse, convert)
     except pa.ArrowInvalid:
         return None
     if table.num_rows != count or table.num_columns > width:

@@ -67,9 +67,8 @@ def _objects(texts: Iterator[str]) -> Iterator[list[tuple[int, dict[str, Any]]]]
                     raise InputError(f"the file is not valid JSON at {failure}") from None
                 break
             except (RecursionError, ValueError):
-                raise InputError(
-                    f"line {line}: the JSON is nested or sized beyond reason"
-                ) from None
+                cause = "the JSON is nested or sized beyond reason"
+                raise InputError(f"line {line}: {cause}") from None
             if not isinstance(record, dict):
                 raise InputError(f"line {line}: expected a JSON object")
             rows = _rows_within(record, not count and _skip(text, at) == len(text))
@@ -99,9 +98,8 @@ def _rows_within(record: dict[str, Any], is_alone: bool) -> list[dict[str, Any]]
         case {"meta": _, "items": [*rows]}:
             pass
         case _:
-            tables = (
-                [each for each in _tables(record) if len(each) >= _FEWEST_ROWS] if is_alone else []
-            )
+            inside = _tables(record) if is_alone else ()
+            tables = [each for each in inside if len(each) >= _FEWEST_ROWS]
             if len(tables) > 1:
                 raise InputError("the JSON holds several tables; save one of them, or all as CSV")
             rows = tables[0] if tables else []

@@ -24,6 +24,7 @@ _TIME_FORMS = {
 }
 # GHCN by year or station: station, date, element, value, three flags and the hour.
 _GHCN_ROW = re.compile(r"[A-Z]{2}[\w-]{9},\d{8},\w{4},-?\d+(\.\d+)?(,\w?){3},\d*")
+_DAMAGED_NUMBER = re.compile(r"(?i)(^|[ <>~#])\d|^#[A-Z]|^[-+]?inf")
 _UNIT = re.compile(
     r"\d+[sdn]|[(\[].*[)\]]|[-=_: ]+|units?|%|(yy|dd|mm|hh)[-/.: ymdhs]{3,}|utc|ts|rn"
     f"|{cells.UNIT}"
@@ -45,10 +46,8 @@ class Layout:
     def table(self, arrays: list[Any], rows: Any, row_word: str, delimiter: str | None) -> RawTable:
         """The data rows among these cells. `arrays` has one Arrow array of text for each name."""
         notes = Notes(named=self.header is not None)
-        columns = dict(zip(self.names, arrays, strict=True))
+        columns = {name: arrays[at] for at, name in enumerate(self.names) if at not in self.unused}
         raw = RawTable(columns, rows, row_word, notes, self.preamble, delimiter)
-        for at in self.unused:
-            del raw.columns[self.names[at]]
         header = [cell for at, cell in enumerate(self.header or []) if at not in self.unused]
         if raw.columns:
             trim(raw, header)
@@ -60,8 +59,7 @@ def find_layout(rows: list[Row], numbers: list[int], header_row: int | None) -> 
     rows = [[cell.strip() for cell in row] for row in rows]
     if max(map(len, rows), default=0) > MOST_COLUMNS:
         raise InputError(f"the table has more than {MOST_COLUMNS:,} columns")
-    body = [row for row in rows if any(row) and not is_comment(row)]
-    if not body:
+    if not (body := list(filter(_is_filled, rows))):
         raise InputError("the file is empty")
     kinds = _column_kinds(body)
     at, start = _find_header(rows, kinds)
@@ -71,18 +69,14 @@ def find_layout(rows: list[Row], numbers: list[int], header_row: int | None) -> 
         at = numbers.index(header_row)
         below = range(at + 1, len(rows))
         start = next((row for row in below if not _is_decoration(rows[row], kinds)), len(rows))
-    data = [row for row in rows[start:] if any(row) and not is_comment(row)]
+    data = list(filter(_is_filled, rows[start:]))
     if at is None or header_row == 0:
         preamble = [" ".join(row) for row in rows[:start]]
         given = _invented_names(data, kinds, preamble)
         return Layout(unique_names(given), start, None, preamble, set(), max(kinds, default=0) + 1)
     header = _aligned(rows[at], data)
     given = _told_apart(header, [*rows[at + 1 : start][:3], *rows[max(0, at - 1) : at]])
-    unused = {
-        column
-        for column, name in enumerate(header)
-        if not name and _is_empty_or_row_numbers([row[column] for row in data if column < len(row)])
-    }
+    unused = {column for column, name in enumerate(header) if not name and _is_unused(data, column)}
     given = unique_names([given[0] or _time_name(data, kinds), *given[1:]])
     return Layout(given, start, header, [",".join(row) for row in rows[:at]], unused, len(given))
 
@@ -97,6 +91,10 @@ def unique_names(given: list[str]) -> list[str]:
             tidy[at] = f"{name} ({seen[name]})"
         taken.add(tidy[at])
     return tidy
+
+
+def _is_filled(row: Row) -> bool:
+    return any(row) and not is_comment(row)
 
 
 def _column_kinds(body: list[Row]) -> dict[int, str]:
@@ -120,7 +118,7 @@ def _agreement(row: Row, kinds: dict[int, str]) -> tuple[int, int]:
 
 def _first_row(rows: list[Row], kinds: dict[int, str]) -> int | None:
     """Where the largest block starts. Like rows above it belong to it: a stray line is no end."""
-    filled = [at for at, row in enumerate(rows) if any(row) and not is_comment(row)]
+    filled = [at for at, row in enumerate(rows) if _is_filled(row)]
     blocks: list[list[int]] = []
     for is_data, run in groupby(filled, lambda at: _is_data(rows[at], kinds)):
         if is_data:
@@ -149,9 +147,9 @@ def _shape(row: Row) -> tuple[str | bool, ...]:
 def _find_header(rows: list[Row], kinds: dict[int, str]) -> tuple[int | None, int]:
     """The positions of the header, if there is one, and of the first data row."""
     if (start := _first_row(rows, kinds)) is None:  # no numbers or dates at all
-        first = next(at for at, row in enumerate(rows) if any(row) and not is_comment(row))
+        first = next(at for at, row in enumerate(rows) if _is_filled(row))
         return first, first + 1
-    data = [row for row in rows[start:] if any(row) and not is_comment(row)]
+    data = list(filter(_is_filled, rows[start:]))
     width, named = _used_width(data), [cell for cell in data[0] if cell]
     if len(data[0]) > 1 and named == [str(number) for number in range(len(named))]:
         return start, start + 1  # pandas numbers the columns of an array
@@ -184,11 +182,7 @@ def _is_damaged_data(row: Row, kinds: dict[int, str]) -> bool:
     if is_comment(row):
         return False
     if len(kinds) == 1 and sum(map(bool, row)) == 1:
-        if "".join(row) in cells.MISSING_TEXT:
-            return True
-        return (
-            re.search(r"(^|[ <>~#])\d|^#[A-Z]|^[-+]?inf", "".join(row), re.IGNORECASE) is not None
-        )
+        return "".join(row) in cells.MISSING_TEXT or bool(_DAMAGED_NUMBER.search("".join(row)))
     return _agreement(row, kinds)[0] > 0
 
 
@@ -287,6 +281,8 @@ def _invented_names(data: list[Row], kinds: dict[int, str], preamble: list[str])
     return invented
 
 
-def _is_empty_or_row_numbers(column: list[str]) -> bool:
+def _is_unused(data: list[Row], at: int) -> bool:
+    """Whether a column is empty, or only numbers the rows."""
+    column = [row[at] for row in data if at < len(row)]
     counted = [[str(first + step) for step in range(len(column))] for first in (0, 1)]
     return not any(column) or column in counted

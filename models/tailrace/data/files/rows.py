@@ -108,14 +108,13 @@ def _is_footer(row: Row, above: list[Row], arrays: list[Any]) -> bool:
     at, label = next(((at, cell) for at, cell in enumerate(row) if cell), (0, ""))
     if not any(any(map(is_value, other)) for other in above):
         return False
-    if any(_SUMMARY.fullmatch(names.plain(cell)) for cell in row[at:] if kind_of(cell) == "text"):
-        at, label = next((at, c) for at, c in enumerate(row) if _SUMMARY.fullmatch(names.plain(c)))
-        return not _has_kin(label, arrays[at])
+    for cell, array in zip(row, arrays, strict=True):
+        if _SUMMARY.fullmatch(names.plain(cell)):
+            return not _has_kin(cell, array)
     is_prose = len(row) > 1 and kind_of(label) == "text" and not label[0].isdigit()
     if is_prose and at == 0 and _TIME.fullmatch(arrays[0][0].as_py()):
-        return not _has_kin(
-            label, arrays[0]
-        )  # a word in place of a time, as in a row of statistics
+        # A word in place of a time, as in a row of statistics.
+        return not _has_kin(label, arrays[0])
     misplaced = any(is_value(other[at]) for other in above) or ":" in label or label.count(" ") > 3
     is_sparse = 2 * sum(map(bool, row)) <= len(row) and not any(map(is_value, row))
     return is_prose and misplaced and is_sparse
@@ -129,14 +128,12 @@ def _has_kin(label: str, column: Any) -> bool:
 def _is_sum(row: Row, arrays: list[Any]) -> bool:
     """Whether a row without a label holds only the sums of its columns, as =SUM() leaves."""
     given = [(cell, array) for cell, array in zip(row, arrays, strict=True) if cell]
-    if not given or not all(cells.is_number(cell) for cell, _ in given):
+    if len(arrays[0]) > _MOST_SHEET_ROWS or not all(cells.is_number(cell) for cell, _ in given):
         return False
     for _, array in given:
-        if len(array) > _MOST_SHEET_ROWS:
-            return False
         numbers = cells.parse_numbers(cells.cleaned(array), points_may_group=False)
         values = numbers.values(numbers.mark or ".")
         others, total = values[:-1], values[-1]
         if np.count_nonzero(others) < 5 or not np.isclose(np.nansum(others), total, 1e-7, 0):
             return False
-    return True
+    return bool(given)

@@ -26,9 +26,8 @@ def as_table_text(text: str, notes: Notes) -> str:
         rejected |= (times >= span[0]) & (times <= span[-1])
     if rejected.any():
         listing = ", ".join(np.datetime_as_string(times[rejected], "auto"))
-        notes.notice(
-            None, "rejected_years", f"Left out the peaks that the file rejects: {listing}."
-        )
+        message = f"Left out the peaks that the file rejects: {listing}."
+        notes.notice(None, "rejected_years", message)
     if _section(lines, "[POT Gaps]") or _section(lines, "[POT Rejected]"):
         notes.notice(None, "declared_gaps", "The file lists gaps: give the rest as record_years.")
     kept = {at: lines[at] for at, out in zip(values, rejected, strict=True) if not out}

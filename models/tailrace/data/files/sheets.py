@@ -7,13 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-from python_calamine import (
-    CalamineError,
-    CalamineWorkbook,
-    CellError,
-    SheetTypeEnum,
-    SheetVisibleEnum,
-)
+import python_calamine as calamine
 
 from tailrace.data import names
 from tailrace.data.files.columns import RawTable
@@ -32,9 +26,8 @@ def read_sheet(file: IO[bytes], options: ReadOptions) -> RawTable:
         raise InputError(f"the workbook spans more than {MOST_CELLS:,} cells; save it as CSV")
     file.seek(0)
     try:
-        book = CalamineWorkbook.from_filelike(file)
-        rows = _chosen_rows(book, options.sheet)
-    except CalamineError as error:
+        rows = _chosen_rows(calamine.CalamineWorkbook.from_filelike(file), options.sheet)
+    except calamine.CalamineError as error:
         raise InputError(f"the workbook cannot be read: {error}") from None
     head = rows[:HEAD_ROWS]
     layout = find_layout(head, list(range(1, len(head) + 1)), options.header_row)
@@ -49,11 +42,9 @@ def read_sheet(file: IO[bytes], options: ReadOptions) -> RawTable:
 def _chosen_rows(book: Any, wanted: str | None) -> list[Row]:
     if wanted is not None:
         return _rows(book, names.find_name(wanted, book.sheet_names, "sheet"))
-    sheets = {
-        sheet.name: _rows(book, sheet.name)
-        for sheet in book.sheets_metadata
-        if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
-    }
+    shown = calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible
+    titles = [sheet.name for sheet in book.sheets_metadata if (sheet.typ, sheet.visible) == shown]
+    sheets = {name: _rows(book, name) for name in titles}
     sizes = {
         name: sum(any(map(is_value, row)) for row in rows[:100]) for name, rows in sheets.items()
     }
@@ -65,9 +56,8 @@ def _chosen_rows(book: Any, wanted: str | None) -> list[Row]:
 
 
 def _rows(book: Any, name: str) -> list[Row]:
-    rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-        skip_empty_area=False, preserve_errors=True
-    )
+    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     return [[_spelled(cell) for cell in row] for row in rows]
 
 
@@ -75,7 +65,7 @@ def _spelled(cell: Any) -> str:
     if isinstance(cell, float):
         text = repr(cell).removesuffix(".0")
         return text + "0" if text[-4:-3] == "." and "e" not in text else text  # 1.234 is no 1234
-    if isinstance(cell, CellError):
+    if isinstance(cell, calamine.CellError):
         return cell.value
     return cell.isoformat() if isinstance(cell, date | time) else str(cell)
 

@@ -44,8 +44,9 @@ _UNPACKERS: dict[str, Any] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.o
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
-def too_large(max_bytes: int) -> InputError:
-    return InputError(f"the data is larger than {max_bytes / 2**20:,.0f} MiB once unpacked")
+def check_size(size: int, max_bytes: int | None) -> None:
+    if max_bytes is not None and size > max_bytes:
+        raise InputError(f"the data is larger than {max_bytes / 2**20:,.0f} MiB once unpacked")
 
 
 class Source(io.RawIOBase):
@@ -70,9 +71,6 @@ class Source(io.RawIOBase):
         size = min(len(buffer), len(data))
         buffer[:size], self._pending = data[:size], memoryview(data)[size:]  # type: ignore[assignment]
         return size
-
-    def buffered(self) -> io.BufferedReader:
-        return io.BufferedReader(self)
 
     def blocks(self) -> Iterator[bytes]:
         first, self._pending = bytes(self._pending), b""
@@ -120,8 +118,7 @@ class Source(io.RawIOBase):
             data = self.file.read(BLOCK_BYTES)
         data = data.encode() if isinstance(data, str) else data
         self._count += len(data)
-        if self.max_bytes is not None and self._count > self.max_bytes:
-            raise too_large(self.max_bytes)
+        check_size(self._count, self.max_bytes)
         return data
 
 
@@ -156,7 +153,7 @@ def open_source(
         raise InputError(f"expected a path or an open file, not {type(source).__name__}")
     opened = Source(file, max_bytes, live)
     if opened.format in _UNPACKERS:
-        opened = Source(_UNPACKERS[opened.format](opened.buffered()), max_bytes)
+        opened = Source(_UNPACKERS[opened.format](io.BufferedReader(opened)), max_bytes)
     if opened.format == "zip":
         opened = _from_zip(opened.whole(), member, max_bytes)
     if opened.format in _UNPACKERS or opened.format == "zip":
@@ -169,8 +166,7 @@ def _from_zip(file: IO[bytes], member: str | None, max_bytes: int | None) -> Sou
     for item in archive.infolist():
         if item.flag_bits & 1 or item.header_offset < 0 or item.compress_type not in _ZIP_METHODS:
             raise InputError("the archive is damaged, encrypted or packed in an unusual way")
-    if max_bytes is not None and sum(item.file_size for item in archive.infolist()) > max_bytes:
-        raise too_large(max_bytes)
+    check_size(sum(item.file_size for item in archive.infolist()), max_bytes)
     members = [name for name in archive.namelist() if not name.endswith("/")]
     if any(name.startswith("xl/") or name == "content.xml" for name in members):
         file.seek(0)

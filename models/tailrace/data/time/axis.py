@@ -12,14 +12,7 @@ from numpy.typing import NDArray
 from tailrace.data import names
 from tailrace.data.notes import Notes, Place, shown
 from tailrace.data.options import ReadOptions
-from tailrace.data.time import times
-from tailrace.data.time.dates import (
-    CLOCK_CELL,
-    ZONE_CELL,
-    DateParser,
-    looks_like_date,
-    parse_clocks,
-)
+from tailrace.data.time import dates, times
 from tailrace.data.time.stamps import LAST_YEAR, Times, from_fields
 from tailrace.errors import InputError
 
@@ -33,7 +26,7 @@ _WATER_YEAR = re.compile(r"(?i:wy) ?(\d{4})|(\d{4}) ?[-/\u2013] ?(?:\d\d)?(\d\d)
 
 def holds_dates(texts: list[str]) -> bool:
     """Whether a sample of a column's cells, none empty, is mostly dates."""
-    return 2 * sum(looks_like_date(text.strip()) for text in texts) >= max(len(texts), 1)
+    return 2 * sum(dates.looks_like_date(text.strip()) for text in texts) >= max(len(texts), 1)
 
 
 @dataclass
@@ -43,7 +36,7 @@ class TimeAxis:
     options: ReadOptions = field(default_factory=ReadOptions)
     columns: dict[Any, str] | None = None
     """The role of each column of times, the coarsest first."""
-    _parser: DateParser | None = None
+    _parser: dates.DateParser | None = None
 
     def index(self, frame: pd.DataFrame, place: Place, notes: Notes) -> pd.DataFrame:
         """`frame` with its times as the index: integers for plain years, else datetimes."""
@@ -93,7 +86,7 @@ class TimeAxis:
         if (years := _water_years(column)) is not None:
             return years
         if not _is_numeric(column):
-            self._parser = self._parser or DateParser(label, self.options.date_order)
+            self._parser = self._parser or dates.DateParser(label, self.options.date_order)
             return self._parser.parse(pa.array(column.astype("str")), place, notes)
         numbers = _floats(column)
         if _holds_years(column):
@@ -172,9 +165,8 @@ def _counts_years(column: pd.Series) -> bool:
 
 
 def _lies_within(column: pd.Series, low: float, high: float) -> bool:
-    return _is_numeric(column) and bool(
-        column.count() and low <= column.min() <= column.max() <= high
-    )
+    is_given = _is_numeric(column) and column.count()
+    return bool(is_given and low <= column.min() <= column.max() <= high)
 
 
 def _floats(column: pd.Series) -> NDArray[np.float64]:
@@ -232,7 +224,7 @@ def _fields(frame: pd.DataFrame, first: Any) -> dict[Any, str]:
             return found
     repeats = is_year or len(frame) < 3 or not frame[first].iloc[:1000].is_unique
     for name, column in frame.items():
-        for role, form in ("clock", f"(?=.*[:a-z]){CLOCK_CELL}"), ("zone", ZONE_CELL):
+        for role, form in ("clock", f"(?=.*[:a-z]){dates.CLOCK_CELL}"), ("zone", dates.ZONE_CELL):
             is_due = repeats if role == "clock" else re.search(r"(?i)tz|zone", str(name))
             if is_due and not _is_numeric(column) and role not in found.values():
                 cells = [re.fullmatch(form, str(cell).strip().lower()) for cell in _sample(column)]
@@ -276,7 +268,7 @@ def _counts(frame: pd.DataFrame, coarser: list[Any], name: Any, role: str) -> bo
 
 def _clocks(column: pd.Series, role: str) -> NDArray[np.timedelta64]:
     if not _is_numeric(column):
-        return parse_clocks(pa.array(column.astype("str")))
+        return dates.parse_clocks(pa.array(column.astype("str")))
     count = np.nan_to_num(_floats(column))
     if role == "hour":  # or hours and minutes, as in 0630
         count = count * 60 if count.max() <= 24 else count // 100 * 60 + count % 100

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tailrace.data.notes import Notes, Place, shown
 from tailrace.data.options import DateOrder
-from tailrace.data.time.stamps import MICROSECONDS, NOT_A_TIME, Times, from_fields
+from tailrace.data.time.stamps import Times, from_fields
 from tailrace.errors import InputError
 
 _CLOCK = (
@@ -32,21 +32,11 @@ CLOCK_CELL = _CLOCK.replace("):(?P<minute>", "):?(?P<minute>") + _ZONE
 ZONE_CELL = "|".join([*_ZONES, "cst", "bst", "ist"])
 _TIME = rf"(?:(?:t|,? +|_){_CLOCK}{_ZONE}|z)?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-_MONTH_NAMES = [
-    "jan ene",
-    " feb fév fev",
-    " mar mär mrz",
-    " apr avr abr",
-    " may mai mei",
-    " jun juin",
-    " jul juil",
-    " aug aoû ago",
-    " sep",
-    " oct okt",
-    " nov",
-    " dec dez déc dic",
-]
-_MONTHS = {name: number for number, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
+_ENGLISH = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTHS = {name: number for number, name in enumerate(_ENGLISH, 1)}
+_MONTHS |= {"ene": 1, "fév": 2, "fev": 2, "mär": 3, "mrz": 3, "avr": 4, "abr": 4, "mai": 5}
+_MONTHS |= {"mei": 5, "juin": 6, "juil": 7, "aoû": 8, "ago": 8, "okt": 10}
+_MONTHS |= {"dez": 12, "déc": 12, "dic": 12}
 _NAME = rf"(?P<name>{'|'.join(_MONTHS)})[a-zäéû]*\.?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _FORMS = [
@@ -120,9 +110,8 @@ class DateParser:
             if "ymd" in orders and len(orders) > 1:
                 in_sequence = [order for order in orders if _is_monotonic(readings[order][loose])]
                 orders = in_sequence if in_sequence == ["ymd"] else orders[:-1]
-            differ = np.flatnonzero(
-                readings[orders[0]].view(np.int64) != readings[orders[-1]].view(np.int64)
-            )
+            one, other = (readings[orders[at]].view(np.int64) for at in (0, -1))
+            differ = np.flatnonzero(one != other)
             if differ.size and np.all(parts["mark"][loose] == 1):
                 message = f"{self.label}: dates with points were read as day.month.year."
                 notes.notice(None, "day_first", message)
@@ -132,17 +121,13 @@ class DateParser:
                     "could be day first or month first, and no other date settles it; "
                     "set date_order (--date-order) to dmy or mdy"
                 )
-            elif len(orders) > 1:  # as in 01/01: a later piece may still tell
-                parts.update(_ordered(parts, orders[0]))
-                return
-            self.order = orders[0]
-        parts.update(_ordered(parts, self.order))
+            if differ.size or len(orders) == 1:  # After only 01/01, a later piece may still tell.
+                self.order = orders[0]
+        parts.update(_ordered(parts, self.order or orders[0]))
 
     def _describe(self, parts: Parts, times: Times, notes: Notes) -> None:
-        if "year" not in parts:
-            return
         known = times[~np.isnat(times)]
-        if np.any(parts["year"] < 100):
+        if np.any(parts.get("year", np.nan) < 100):
             first, last = (moment.astype("datetime64[Y]") for moment in (known.min(), known.max()))
             message = f"{self.label}: two-digit years were read as {first} to {last}."
             notes.notice(None, "two_digit_years", message)
@@ -193,11 +178,9 @@ def _number(field: str, text: str, others: list[str]) -> float:
             cure = "write it as an offset, such as +08:00, or remove it"
             raise InputError(f"the time zone {text.upper()} has no single meaning; {cure}")
         return zones[text]
-    if field == "name":
-        return _MONTHS[text]
     if field in ("half", "sign", "mark"):
         return float(text[0] in "p-" if field != "mark" else text == ".")
-    return float(text.replace(",", "."))
+    return _MONTHS[text] if field == "name" else float(text.replace(",", "."))
 
 
 def _ordered(parts: Parts, order: DateOrder) -> Parts:
@@ -211,11 +194,10 @@ def _ordered(parts: Parts, order: DateOrder) -> Parts:
 
 
 def _assemble(parts: Parts, size: int) -> Times:
-    if "year" not in parts:
-        return np.full(size, NOT_A_TIME, MICROSECONDS)
+    year = _full_years(parts.get("year", np.full(size, np.nan)))
     # The USGS writes 00 for a month or day that is not known.
     month, day = (np.fmax(parts.get(name, np.ones(size)), 1) for name in ("month", "day"))
-    return from_fields(_full_years(parts["year"]), month, day, _seconds(parts, size))
+    return from_fields(year, month, day, _seconds(parts, size))
 
 
 def _seconds(parts: Parts, size: int) -> NDArray[np.float64]:
