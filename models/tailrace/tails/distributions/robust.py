@@ -41,7 +41,7 @@ from tailrace.tails.distributions.optimise import (
 ROBUST, PLAIN_IF_SOUND = 3, 4
 """Modes beside `optimise`'s: this estimator, or maximum likelihood unless that looks wrong."""
 POOR_AGREEMENT = 0.002
-"""Below this `agreement`, which about 1 sound fit in 100 falls short of, users are told."""
+"""Below this `agreement`, which at most 1 sound fit in 100 falls short of, users are told."""
 
 # Chosen on held-out years of real rivers: see benchmarks/real.
 MAXIMA_PRIOR, PEAKS_PRIOR = (0.7, 1.5), (0.3, 0.8)
