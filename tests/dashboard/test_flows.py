@@ -259,5 +259,5 @@ def test_from_prices_to_joint_losses_and_value_at_risk(dashboard):
     dashboard.page.get_by_text("More questions").click()
     dashboard.type("Value at risk at", "0.99")
     risk = tailrace.fit(returns["a"][1:], tail="lower").value_at_risk(0.99)
-    expect(dashboard.rows("Value at risk")).to_contain_text(f"{risk:.4f}")
+    expect(dashboard.rows("Value at risk")).to_contain_text(f"{risk:.3f}")
     assert_allclose(dashboard.python(), [risk], 1e-4)

@@ -144,7 +144,8 @@ def test_progress_counts_up_to_its_total(kind, steps):
 
 APART = LONG.assign(year=np.arange(1841, 2021))
 DATED = LONG.assign(
-    year=pd.to_datetime(LONG["year"], format="%Y") + pd.to_timedelta(RNG.integers(0, 300, 180), "D")
+    year=pd.to_datetime(LONG["year"].astype(str), format="%Y")
+    + pd.to_timedelta(RNG.integers(0, 300, 180), "D")
 ).rename(columns={"year": "date"})
 
 

@@ -10,14 +10,14 @@ from tailrace.data.fields import axis_of
 from tailrace.report.style import ACCENT, DIVERGING, RISING, as_text, new_figure
 from tailrace.typing import xr
 
-Limits = tuple[float, float] | None
+ColourRange = tuple[float, float] | None
 
 _MOST_CELLS_ACROSS = 400
 _EASTWARD = ("longitude", "x")
 
 
 def cell_map(
-    values: "xr.DataArray", title: str, *, around_zero: bool = False, limits: Limits = None
+    values: "xr.DataArray", title: str, *, around_zero: bool = False, limits: ColourRange = None
 ) -> go.Figure:
     """A map of a grid with two dimensions, and a histogram of any other.
 
@@ -74,7 +74,7 @@ def point_map(
     values: Any,
     title: str,
     *,
-    limits: Limits = None,
+    limits: ColourRange = None,
     to_scale: bool = False,
 ) -> go.Figure:
     """Values as the colours of points, such as stations. Each axis is a name and its values."""

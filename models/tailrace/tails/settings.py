@@ -281,3 +281,6 @@ class LevelArguments(TypedDict, total=False):
     design_life: int | None
     covariate_values: Mapping[str, float]
     goodness_of_fit: bool
+
+
+CovariateValues = Mapping[str, float] | None

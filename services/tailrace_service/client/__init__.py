@@ -25,9 +25,9 @@ from tailrace_service.client.groups import RemoteGroupFits
 from tailrace_service.client.jobs import RemoteJob
 from tailrace_service.client.models import RemoteModel
 from tailrace_service.client.streams import (
+    ObservationTimes,
     RemoteStream,
     StreamEvent,
-    TimesLike,
     follow,
     observe_many,
 )
@@ -141,7 +141,7 @@ class Client:
         dataset: str | None = None,
         column: str | None = None,
         by: None = None,
-        times: TimesLike = None,
+        times: ObservationTimes = None,
         interval: Interval = "auto",
         **settings: Unpack[FitArguments],
     ) -> RemoteFit: ...
@@ -153,7 +153,7 @@ class Client:
         dataset: str | None = None,
         column: str | None = None,
         by: By,
-        times: TimesLike = None,
+        times: ObservationTimes = None,
         interval: Interval = "auto",
         **settings: Unpack[FitArguments],
     ) -> RemoteGroupFits: ...
@@ -164,7 +164,7 @@ class Client:
         dataset: str | None = None,
         column: str | None = None,
         by: By | None = None,
-        times: TimesLike = None,
+        times: ObservationTimes = None,
         interval: Interval = "auto",
         **settings: Unpack[FitArguments],
     ) -> RemoteFit | RemoteGroupFits:

@@ -14,10 +14,8 @@ from tailrace.tails.answer_schema import (
     RatioTest,
 )
 from tailrace.tails.display import html_table
-from tailrace.tails.settings import Interval, LevelArguments
+from tailrace.tails.settings import CovariateValues, Interval, LevelArguments
 from tailrace.typing import Floats, Json, Numbers, pd
-
-CovariateValues = Mapping[str, float] | None
 
 
 class ReturnLevelArguments(TypedDict, total=False):

@@ -21,7 +21,7 @@ from tailrace_service.client.connection import Connection, as_query, path_of, pa
 from tailrace_service.client.fits import ReturnLevelArguments, level_query
 from tailrace_service.errors import ConflictError, NotFoundError
 
-TimesLike = SeriesLike | Sequence[object] | str | datetime | None
+ObservationTimes = SeriesLike | Sequence[object] | str | datetime | None
 
 _VALUES_AT_ONCE = 250_000
 # The service sends a comment every 15 seconds, so a longer silence is a dead connection.
@@ -52,7 +52,7 @@ class RemoteStream:
     def observe(
         self,
         values: Numbers | SeriesLike,
-        times: TimesLike = None,
+        times: ObservationTimes = None,
         *,
         idempotency_key: str | None = None,
     ) -> Observed:

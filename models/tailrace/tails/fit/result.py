@@ -1,6 +1,6 @@
 """`Fit`, the public result of fitting one series."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
@@ -16,10 +16,8 @@ from tailrace.tails.intervals import standard_errors
 from tailrace.tails.intervals.goodness import anderson_darling
 from tailrace.tails.intervals.limits import resolve_interval
 from tailrace.tails.levels import Levels
-from tailrace.tails.settings import Interval, LevelQuery, ResolvedSettings
+from tailrace.tails.settings import CovariateValues, Interval, LevelQuery, ResolvedSettings
 from tailrace.typing import Floats, Numbers, pd
-
-CovariateValues = Mapping[str, float] | None
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -19,11 +19,11 @@ from tailrace.errors import InputError
 from tailrace.tails.fit.queries import (
     curve_for,
 )
-from tailrace.tails.fit.result import CovariateValues, Fit
+from tailrace.tails.fit.result import Fit
 from tailrace.tails.grid import cells
 from tailrace.tails.grid.labels import labelled, labelled_axis
 from tailrace.tails.records.floor import has_floor
-from tailrace.tails.settings import FitArguments, FitSettings, Interval, LevelQuery
+from tailrace.tails.settings import CovariateValues, FitArguments, FitSettings, Interval, LevelQuery
 from tailrace.typing import Numbers, pd, xr
 
 USUAL_PERIODS = (2.0, 10.0, 50.0, 100.0)

@@ -34,7 +34,7 @@ def fit_partitions(
     if not together or (plan.settings.pool and len(keys) == 1):
         raise InputError("a Dask frame needs a column in by, and is pooled only within a region")
     if plan.column is None:  # Every partition must choose the same columns.
-        sample = frame.head(_SAMPLE_ROWS, compute=False).compute().drop(columns=keys)
+        sample = frame.partitions[0].compute().head(_SAMPLE_ROWS).drop(columns=keys)
         plan = plan._replace(column=measured_columns(with_times(sample), plan.settings)[0] or None)
     numbered = frame.map_partitions(_numbered, meta=frame._meta.assign(**{_ORDER: np.int64(0)}))
     tasks = numbered.shuffle(on=together, ignore_index=True).to_delayed()

@@ -10,7 +10,7 @@ from tailrace.errors import InputError, Notice
 from tailrace.tails.display import html_table
 from tailrace.tails.fit.answer import levels_answer
 from tailrace.tails.fit.queries import numbers_within
-from tailrace.tails.fit.result import CovariateValues, Fit
+from tailrace.tails.fit.result import Fit
 from tailrace.tails.groups.progress import ProgressHook, tracked
 from tailrace.tails.groups.schema import (
     GroupLevelRow,
@@ -21,7 +21,7 @@ from tailrace.tails.groups.schema import (
     parameters_table,
     spelled,
 )
-from tailrace.tails.settings import Interval, LevelQuery
+from tailrace.tails.settings import CovariateValues, Interval, LevelQuery
 from tailrace.typing import Numbers, pd
 
 _ROW_NAMES = {*GroupLevelRow.__annotations__, "annual_probability", "design_life_probability"}
