@@ -1,5 +1,7 @@
 """Remote fits and streams beside local ones, and where the command stands among its options."""
 
+import threading
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -83,3 +85,15 @@ def test_the_value_of_an_option_is_not_the_command(typed, meant):
     arguments = typed.split()
     cli._app(arguments)
     assert arguments == meant.split()
+
+
+def test_an_abandoned_answer_closes_while_another_request_is_being_sent(client):
+    blocks = client.model("air-scenarios").sample_blocks(10**6, seed=1)
+    next(blocks)
+    held = [blocks]
+    del blocks
+    collector = threading.Thread(target=held.clear, daemon=True)
+    with client.connection._http._transport._pool._optional_thread_lock:
+        collector.start()
+        collector.join(20)
+        assert not collector.is_alive()

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -47,14 +48,17 @@ class Connection:
             raise InputError("an API key holds only printable ASCII characters")
         address = _address(url)
         self.url, self.retries = str(address.copy_with(userinfo=b"")).rstrip("/"), retries
-        self._http = httpx.Client(
+        # A proxy from the environment cannot reach this machine's own loopback.
+        trust_env = address.host not in ("localhost", "127.0.0.1", "::1")
+        self._new_http = partial(
+            httpx.Client,
             base_url=address,
             headers={"Authorization": f"Bearer {api_key.strip()}"} if api_key else {},
             timeout=httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
-            verify=_trusted(ca_file) if ca_file else True,
-            # A proxy from the environment cannot reach this machine's own loopback.
-            trust_env=address.host not in ("localhost", "127.0.0.1", "::1"),
+            verify=_trusted(ca_file) if ca_file else httpx.create_ssl_context(trust_env=trust_env),
+            trust_env=trust_env,
         )
+        self._http = self._new_http()
 
     def close(self) -> None:
         self._http.close()
@@ -86,7 +90,7 @@ class Connection:
         path: str,
         *,
         repeatable: bool = True,
-        stream: bool = False,
+        streaming: httpx.Client | None = None,
         **request: Any,
     ) -> httpx.Response:
         """Unless `repeatable`, a request is sent again only if it cannot have taken effect."""
@@ -96,7 +100,7 @@ class Connection:
                 request["content"].seek(0)
             try:
                 built = self._http.build_request(method, path, **request)
-                response = self._http.send(built, stream=stream)
+                response = (streaming or self._http).send(built, stream=streaming is not None)
                 if response.is_success:
                     return response
                 response.read()
@@ -122,7 +126,12 @@ class Connection:
     @contextmanager
     def streamed(self, method: str, path: str, **request: Any) -> Iterator[httpx.Response]:
         """An answer that is read as it arrives. Once it has begun, nothing is sent again."""
-        with closing(self.send(method, path, stream=True, **request)) as response:
+        # It has a pool of its own. The garbage collector may close an abandoned answer at any
+        # moment, and would deadlock on a pool whose lock the interrupted thread holds.
+        with (
+            self._new_http() as http,
+            closing(self.send(method, path, streaming=http, **request)) as response,
+        ):
             try:
                 yield response
             except httpx.TransportError as error:
