@@ -66,6 +66,8 @@ def test_a_trend_is_stated_and_drawn_only_where_there_is_one():
 def test_a_wide_range_gets_a_log_axis():
     flashy = tailrace.fit(10 ** ((floods() - 300) / 120), distribution="lp3")
     assert figures.return_levels(flashy).layout.yaxis.type == "log"
+    robust = tailrace.fit(10 ** ((floods() - 300) / 120))
+    assert figures.return_levels(robust).layout.yaxis.type == "log"
     assert figures.return_levels(tailrace.fit(floods())).layout.yaxis.type is None
 
 

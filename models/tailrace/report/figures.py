@@ -71,7 +71,10 @@ def return_levels(
     top = min(max(curve.ci_upper.max(), high), high + 0.6 * span) + 0.04 * span
     name = f"{100 * query.confidence:g}% interval"
     limits = np.clip([curve.ci_lower, curve.ci_upper], low - 100 * span, high + 100 * span)
-    if in_logs := _needs_log_axis(low, high):
+    # A flashy river's curve reaches 0 among the small floods, which do not matter here.
+    least = observed.y.min() if observed is not None and fit.given.tail == "upper" else low
+    if in_logs := _needs_log_axis(least, high):
+        low = least
         limits = np.maximum(limits, low / 100)
         bottom = np.log10(max(min(limits.min(), low), low / 2)) - 0.05
         top = np.log10(min(max(limits.max(), high), 3 * high)) + 0.05

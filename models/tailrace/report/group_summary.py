@@ -14,10 +14,12 @@ from tailrace.report.wording import (
     Summary,
     Table,
     brief,
+    formatter,
     level_name,
     main_row,
     printable,
     some_names,
+    width_of,
 )
 from tailrace.tails.groups.progress import ProgressHook, tracked
 from tailrace.tails.settings import LevelQuery
@@ -116,8 +118,10 @@ def _main_rows(answer: Mapping[str, Any]) -> tuple[float, str, list[Any]]:
 
 
 def _numbers(row: Mapping[str, Any]) -> list[str]:
-    absent = "" if row["level"] is None else "unbounded"
-    return [absent if row[name] is None else brief(row[name], 4) for name in _NUMBERS]
+    if row["level"] is None:
+        return [""] * len(_NUMBERS)
+    write = formatter(width_of(row))
+    return [write(row[name]) for name in _NUMBERS]
 
 
 def _warnings(answer: Mapping[str, Any]) -> list[str]:
