@@ -156,3 +156,11 @@ def test_results_that_a_client_shares_load_without_heavy_libraries():
         "print(*{'numba', 'pandas', 'plotly', 'xarray'} & set(sys.modules))"
     )
     assert not subprocess.check_output([sys.executable, "-c", program]).strip()
+
+
+def test_python_gets_the_warnings_about_any_question():
+    values = np.random.default_rng(0).exponential(size=5000)
+    fit = tailrace.fit_gpd(values)
+    answer = fit.answer(value_at_risk=[0.5])
+    assert answer["value_at_risk"][0]["value"] == fit.value_at_risk(0.5)
+    assert "below_threshold" in [warning["code"] for warning in answer["warnings"]]

@@ -1,6 +1,7 @@
 """The JSON answer about a fit, shared by REST, gRPC and the command line."""
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,14 +17,16 @@ from tailrace.tails.fit.queries import (
     risk,
     unbounded,
 )
-from tailrace.tails.fit.result import Fit
 from tailrace.tails.intervals.limits import normal_score
 from tailrace.tails.settings import LevelQuery
+
+if TYPE_CHECKING:
+    from tailrace.tails.fit.result import Fit
 
 _SEARCH_STEPS = 30  # level intervals computed in the search for one period's interval
 
 
-def levels_answer(fit: Fit, query: LevelQuery) -> LevelsAnswer:
+def levels_answer(fit: "Fit", query: LevelQuery) -> LevelsAnswer:
     """Answer everything that `query` asks. The result holds no NaN and no infinity."""
     notices = warnings_with_levels(fit, query)
     method = curve_for(fit, query).limits.method
@@ -56,7 +59,7 @@ def _note_unbounded(numbers: np.ndarray, subject: str, notices: list[Notice]) ->
         notices.append(unbounded(subject))
 
 
-def _summary(fit: Fit, query: LevelQuery) -> FitSummary:
+def _summary(fit: "Fit", query: LevelQuery) -> FitSummary:
     location, scale, shape = fit.parameters(query.covariate_values)
     summary: FitSummary = {
         "distribution": fit.distribution,
@@ -81,7 +84,7 @@ def _summary(fit: Fit, query: LevelQuery) -> FitSummary:
     return summary
 
 
-def _levels(fit: Fit, query: LevelQuery, notices: list[Notice]) -> list[LevelRow]:
+def _levels(fit: "Fit", query: LevelQuery, notices: list[Notice]) -> list[LevelRow]:
     levels = levels_for(fit, query)
     if np.isinf(levels.predictive_level).any():
         raise InputError("this fit has no level that rare: the numbers overflow")
@@ -103,7 +106,7 @@ def _levels(fit: Fit, query: LevelQuery, notices: list[Notice]) -> list[LevelRow
 
 
 def _add_design_life(
-    fit: Fit, query: LevelQuery, values: np.ndarray, rows: list[LevelRow] | list[PeriodRow]
+    fit: "Fit", query: LevelQuery, values: np.ndarray, rows: list[LevelRow] | list[PeriodRow]
 ) -> None:
     if query.design_life:
         chances = fit.design_life_probability(values, query.design_life, query.covariate_values)
@@ -111,7 +114,7 @@ def _add_design_life(
             rows[index]["design_life_probability"] = chance
 
 
-def _periods(fit: Fit, query: LevelQuery, notices: list[Notice]) -> list[PeriodRow]:
+def _periods(fit: "Fit", query: LevelQuery, notices: list[Notice]) -> list[PeriodRow]:
     curve, values = curve_for(fit, query), np.array(query.return_period_of)
     log_rates, score = log_rates_of(fit, values, curve), normal_score(query.confidence)
     curve.limits.check_cost(_SEARCH_STEPS * values.size)
@@ -135,7 +138,7 @@ def _periods(fit: Fit, query: LevelQuery, notices: list[Notice]) -> list[PeriodR
     return rows
 
 
-def _risk(fit: Fit, query: LevelQuery, shortfall: bool, notices: list[Notice]) -> list[RiskRow]:
+def _risk(fit: "Fit", query: LevelQuery, shortfall: bool, notices: list[Notice]) -> list[RiskRow]:
     probabilities = query.expected_shortfall if shortfall else query.value_at_risk
     table = risk(fit, probabilities, query, shortfall, normal_score(query.confidence))
     _note_unbounded(table, "the expected shortfall" if shortfall else "the value at risk", notices)

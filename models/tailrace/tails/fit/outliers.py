@@ -2,18 +2,21 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tailrace.errors import InputError, Notice
 from tailrace.tails.fit.queries import levels_for
-from tailrace.tails.fit.result import Fit
 from tailrace.tails.settings import LevelQuery
+
+if TYPE_CHECKING:
+    from tailrace.tails.fit.result import Fit
 
 _USUAL_PERIOD = 100
 
 
-def without_outlier(fit: Fit) -> Fit | None:
+def without_outlier(fit: "Fit") -> "Fit | None":
     """The same analysis without the event that the fit's `outlier` warning is about.
 
     Parameters
@@ -26,10 +29,10 @@ def without_outlier(fit: Fit) -> Fit | None:
         None if there is no such warning, or if the rest cannot be fitted.
     """
     rest = fit.rest
-    return None if rest is None else replace(Fit(**vars(rest)), interval=fit.interval)
+    return None if rest is None else replace(type(fit)(**vars(rest)), interval=fit.interval)
 
 
-def warnings_with_levels(fit: Fit, query: LevelQuery) -> list[Notice]:
+def warnings_with_levels(fit: "Fit", query: LevelQuery) -> list[Notice]:
     """The fit's warnings, of which `outlier` states a level with and without that value."""
     notices = list(fit.warnings)
     if (rest := without_outlier(fit)) is None:

@@ -2,22 +2,29 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self, cast
+from typing import Any, Self, Unpack, cast
 
 import numpy as np
 
 from tailrace.errors import InputError
-from tailrace.tails.answer_schema import Coefficient, GoodnessOfFit, RatioTest
+from tailrace.tails.answer_schema import Coefficient, GoodnessOfFit, LevelsAnswer, RatioTest
 from tailrace.tails.display import html_table
 from tailrace.tails.distributions.fitted import LikelihoodModel
 from tailrace.tails.fit import queries, storage
+from tailrace.tails.fit.answer import levels_answer
 from tailrace.tails.fit.fitted_tail import FittedTail
 from tailrace.tails.intervals import standard_errors
 from tailrace.tails.intervals.goodness import anderson_darling
 from tailrace.tails.intervals.limits import resolve_interval
 from tailrace.tails.levels import Levels
-from tailrace.tails.settings import CovariateValues, Interval, LevelQuery, ResolvedSettings
-from tailrace.typing import Floats, Numbers, pd
+from tailrace.tails.settings import (
+    CovariateValues,
+    Interval,
+    LevelArguments,
+    LevelQuery,
+    ResolvedSettings,
+)
+from tailrace.typing import Floats, Numbers, pd, with_settings
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -293,6 +300,11 @@ class Fit(FittedTail):
         """
         rows = queries.risk(self, probabilities, _query(covariate_values), True, None)
         return _like(probabilities, rows[:, 0])
+
+    @with_settings(LevelQuery)
+    def answer(self, **asked: Unpack[LevelArguments]) -> LevelsAnswer:
+        """What `POST /v1/return-levels` gives: every interval, and every warning."""
+        return levels_answer(self, LevelQuery.checked(asked))
 
     def to_frame(self) -> "pd.DataFrame":
         """A table with a row for each parameter: its `estimate` and `standard_error`."""
